@@ -1,0 +1,1 @@
+"""Markerless 6D poses and assembly guidance, learnt from CAD alone."""

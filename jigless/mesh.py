@@ -1,0 +1,89 @@
+"""Triangle meshes, and the facts about them that rendering and tracking need."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import trimesh
+from scipy.spatial import ConvexHull
+from scipy.spatial.distance import cdist
+
+from jigless.geometry import Array
+
+CREASE_ANGLE = np.radians(28)
+
+
+@dataclass(frozen=True, eq=False)
+class Mesh:
+    vertices: Array
+    faces: Array
+
+    @classmethod
+    def of(cls, shape: trimesh.Trimesh) -> Self:
+        return cls(np.array(shape.vertices), np.array(shape.faces))
+
+    @cached_property
+    def shape(self) -> trimesh.Trimesh:
+        return trimesh.Trimesh(self.vertices, self.faces, process=False)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.vertices.astype("<f4").tobytes() + self.faces.astype("<i4").tobytes()).hexdigest()
+
+    @cached_property
+    def is_solid(self) -> bool:
+        """Closed, with every face turned outwards."""
+        return bool(self.shape.is_watertight and self.shape.is_winding_consistent and self.shape.volume > 0)
+
+    @cached_property
+    def extents(self) -> Array:
+        return np.ptp(self.vertices, axis=0)
+
+    @cached_property
+    def centre(self) -> Array:
+        return (self.vertices.min(0) + self.vertices.max(0)) / 2
+
+    @cached_property
+    def _hull(self) -> ConvexHull:
+        return ConvexHull(self.vertices, qhull_options="QJ")
+
+    @cached_property
+    def hull_points(self) -> Array:
+        return self.vertices[self._hull.vertices]
+
+    @cached_property
+    def radius(self) -> float:
+        return float(np.linalg.norm(self.hull_points - self.centre, axis=1).max())
+
+    @cached_property
+    def diameter(self) -> float:
+        points = self.hull_points
+        return max(float(cdist(points[start : start + 512], points).max()) for start in range(0, len(points), 512))
+
+    @cached_property
+    def resting_faces(self) -> tuple[Array, Array]:
+        """Outward normals of the sides that it can lie on, and how likely each is."""
+        planes, side = np.unique(self._hull.equations[:, :3].round(3) + 0.0, axis=0, return_inverse=True)
+        triangles = self.vertices[self._hull.simplices]
+        areas = np.bincount(side.ravel(), trimesh.triangles.area(triangles))
+        return planes / np.linalg.norm(planes, axis=1, keepdims=True), areas**1.5 / (areas**1.5).sum()
+
+    @cached_property
+    def corner_normals(self) -> Array:
+        """[faces, 3, 3]: smooth over curved surfaces, sharp at creases."""
+        normals = np.array(self.shape.face_normals)
+        corner_vertex = self.faces.ravel()
+        order = np.argsort(corner_vertex, kind="stable")
+        counts = np.bincount(corner_vertex)
+        starts = np.cumsum(counts) - counts
+        own = normals.repeat(3, 0)
+        weighted = own * self.shape.face_angles.reshape(-1, 1)
+        smooth = own * 1e-6
+        for rank in range(min(counts.max(), 24)):
+            corners = np.flatnonzero(counts[corner_vertex] > rank)
+            other = order[starts[corner_vertex[corners]] + rank]
+            alike = (own[corners] * own[other]).sum(1) > np.cos(CREASE_ANGLE)
+            smooth[corners] += weighted[other] * alike[:, None]
+        return (smooth / np.linalg.norm(smooth, axis=1, keepdims=True).clip(1e-12)).reshape(-1, 3, 3)

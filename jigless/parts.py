@@ -1,0 +1,88 @@
+"""A kind of part: its mesh in its own CAD frame, and its symmetries."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import msgspec
+import numpy as np
+
+from jigless.geometry import Array, is_rigid, rigid, rotation_about, rotation_angle, transform_points, unit
+from jigless.mesh import Mesh
+
+Vector = tuple[float, float, float]
+Row = tuple[float, float, float, float]
+Matrix = tuple[Row, Row, Row, Row]
+
+
+class Axis(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    axis: Vector
+    offset: Vector = (0.0, 0.0, 0.0)
+
+    def __post_init__(self) -> None:
+        if not np.isfinite([self.axis, self.offset]).all() or not any(self.axis):
+            raise ValueError("a symmetry axis needs a direction")
+
+    def turn(self, angle: float) -> Array:
+        rotation = rotation_about(self.axis, angle)
+        return rigid(rotation, np.array(self.offset) - rotation @ self.offset)
+
+
+class Symmetries(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Transforms, in metres, that map a part onto itself. The identity is implied."""
+
+    discrete: tuple[Matrix, ...] = ()
+    continuous: tuple[Axis, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not all(is_rigid(np.array(matrix)) for matrix in self.discrete):
+            raise ValueError("a discrete symmetry must be a rigid transform")
+
+    def transforms(self, steps: int = 36) -> Array:
+        """All of them [n, 4, 4], the identity first, with each axis sampled in `steps` turns."""
+        discrete = [np.eye(4), *map(np.array, self.discrete)]
+        turns = [axis.turn(2 * np.pi * step / steps) for axis in self.continuous for step in range(steps)]
+        return np.array([turn @ flip for turn in turns or [np.eye(4)] for flip in discrete])
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    id: int
+    name: str
+    mesh: Mesh
+    count: int = 1
+    symmetries: Symmetries = field(default_factory=Symmetries)
+    near_symmetries: Symmetries = field(default_factory=Symmetries)
+
+    @cached_property
+    def centre(self) -> Array:
+        """A point amid the part that no symmetry moves."""
+        return np.mean([transform_points(same, self.mesh.centre) for same in self.symmetries.transforms()], 0)
+
+    @cached_property
+    def _discrete(self) -> Array:
+        return Symmetries(self.symmetries.discrete).transforms()
+
+    def nearest_equivalent(self, pose: Array, reference: Array) -> Array:
+        """Of the poses that are the same assembly as `pose`, the one turned least from `reference`."""
+        candidates = pose @ self._discrete
+        for axis in self.symmetries.continuous:
+            along = unit(axis.axis)
+            for index, candidate in enumerate(candidates):
+                gap = reference[:3, :3].T @ candidate[:3, :3]
+                sine = along @ (gap[1, 2] - gap[2, 1], gap[2, 0] - gap[0, 2], gap[0, 1] - gap[1, 0])
+                candidates[index] = candidate @ axis.turn(np.arctan2(sine, np.trace(gap) - along @ gap @ along))
+        return candidates[rotation_angle(reference[:3, :3].T @ candidates[:, :3, :3]).argmin()]
+
+    def pose_error(self, pose: Array, truth: Array) -> tuple[float, float]:
+        """The angle, and the distance between the part's centres, modulo exact symmetries."""
+        pose = self.nearest_equivalent(pose, truth)
+        distance = np.linalg.norm(transform_points(pose, self.centre) - transform_points(truth, self.centre))
+        return float(rotation_angle(truth[:3, :3].T @ pose[:3, :3])), float(distance)
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """A part at a pose, in whichever frame its holder names."""
+
+    part: Part
+    pose: Array

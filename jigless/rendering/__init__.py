@@ -1,0 +1,1 @@
+"""The one rasteriser, and the random scenes and simulated camera built on it."""

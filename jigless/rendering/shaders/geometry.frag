@@ -1,0 +1,11 @@
+#version 330
+uniform float instance_id;
+in vec3 coordinates;
+in vec3 position;
+layout(location = 0) out float depth;
+layout(location = 1) out vec4 coordinates_and_id;
+
+void main() {
+    depth = position.z;
+    coordinates_and_id = vec4(coordinates, instance_id);
+}

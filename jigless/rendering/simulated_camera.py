@@ -1,0 +1,92 @@
+"""Photographs of a scene through any lens, with the truth about the parts in them."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from jigless.camera import Camera
+from jigless.geometry import Array, bounding_box, invert, rigid, rotation_to_ray, transform_points
+from jigless.mesh import Mesh
+from jigless.parts import Part
+from jigless.rendering.rasteriser import Geometry, rasteriser
+from jigless.rendering.scenes import Scene
+from jigless.rendering.stage import Body
+from jigless.resampling import pixel_map, remap
+
+_WIDEST_TANGENT = np.tan(np.radians(68))
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    part: Part
+    camera_from_part: Array
+    body_id: int
+    solid_angle: float  # of the whole silhouette, hidden and out of the picture or not
+    visible_fraction: float
+
+
+@dataclass(frozen=True, eq=False)
+class Photograph:
+    image: Array  # RGB
+    geometry: Geometry
+    truths: list[Truth]
+
+
+def photograph(scene: Scene, camera: Camera) -> Photograph:
+    camera_from_world = invert(scene.world_from_camera)
+    pinhole, lens = _covering_pinhole(camera)
+    image, geometry = rasteriser().render(scene.bodies, scene.lighting, pinhole, camera_from_world)
+    if lens is not None:
+        image = remap(image, lens)
+        maps = (geometry.depth, geometry.ids, np.ascontiguousarray(geometry.coordinates))
+        geometry = Geometry(*(remap(values, lens, cv2.INTER_NEAREST) for values in maps))
+    seen = np.bincount(geometry.ids.ravel(), pixel_solid_angles(camera).ravel(), len(scene.bodies) + 1)
+    truths = []
+    for body_id, body in enumerate(scene.bodies, 1):
+        if body.part and seen[body_id]:
+            pose = camera_from_world @ body.world_from_mesh
+            whole = _solid_angle(body.mesh, pose)
+            truths.append(Truth(body.part, pose, body_id, whole, min(seen[body_id] / whole, 1.0)))
+    return Photograph(image, geometry, truths)
+
+
+def add_sensor_noise(image: Array, rng: Generator, sigma: float = 2.0, blur: float = 0.5) -> Array:
+    """A webcam's softness and grain."""
+    soft = cv2.GaussianBlur(image.astype(np.float32), (0, 0), blur)
+    return (soft + sigma * rng.standard_normal(image.shape, np.float32)).round().clip(0, 255).astype(np.uint8)
+
+
+@lru_cache(maxsize=8)
+def pixel_solid_angles(camera: Camera) -> Array:
+    rays = camera.unproject(np.stack(np.meshgrid(np.arange(camera.width + 1), np.arange(camera.height + 1)), -1) - 0.5)
+    return np.linalg.norm(np.cross(np.diff(rays, axis=0)[:, 1:], np.diff(rays, axis=1)[1:]), axis=-1)
+
+
+def close_up(points: Array, size: int) -> tuple[Camera, Array]:
+    """A square pinhole camera that is turned to `points` and just holds them, and `close_up_from_camera`."""
+    turn = rigid(rotation_to_ray((points.min(0) + points.max(0)) / 2).T)
+    turned = transform_points(turn, points)
+    reach = np.abs(turned[:, :2] / turned[:, 2:].clip(1e-3)).max()
+    return Camera.centred(size, size, (size / 2 - 1) / np.clip(reach, 0.005, 5)), turn
+
+
+def _solid_angle(mesh: Mesh, camera_from_mesh: Array) -> float:
+    camera, turn = close_up(transform_points(camera_from_mesh, mesh.hull_points), 64)
+    rows, columns = np.nonzero(rasteriser().depth([Body(mesh, camera_from_mesh)], camera, turn))
+    cosines = camera.unproject(np.stack([columns, rows], 1))[:, 2]
+    return max(float((cosines**3).sum()), 1.0) / camera.fx**2
+
+
+@lru_cache(maxsize=4)
+def _covering_pinhole(camera: Camera) -> tuple[Camera, Array | None]:
+    """A pinhole that sees what the lens sees, and the map from the lens's pixels to its own."""
+    if camera.is_pinhole:
+        return camera, None
+    rays, focal = camera.border_rays(), camera.focal
+    box = bounding_box((rays[:, :2] / rays[:, 2:].clip(1e-3)).clip(-_WIDEST_TANGENT, _WIDEST_TANGENT)) * focal
+    width, height = np.ceil(box[2:] - box[:2] + 4).astype(int).tolist()
+    pinhole = Camera(width, height, focal, focal, 2 - box[0], 2 - box[1])
+    return pinhole, pixel_map(pinhole, camera)

@@ -1,0 +1,52 @@
+"""Reading YAML and JSON files into typed settings."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import yaml
+
+from jigless.errors import JiglessError
+
+T = TypeVar("T")
+MAX_BYTES = 8_000_000
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves scalars as text for the schema to type, so that a part named `no` or `007` keeps its name."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        if repeated := [key for key, count in keys.items() if count > 1]:
+            raise yaml.MarkedYAMLError(problem=f"`{repeated[0]}` is given twice", problem_mark=node.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise JiglessError(f"{path}: larger than the limit of {MAX_BYTES // 10**6} MB")
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise JiglessError(f"{path}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise JiglessError(f"{path}: not UTF-8 text; save it as UTF-8") from error
+
+
+def parse_settings(text: str, schema: type[T], path: Path) -> T:
+    try:
+        if path.suffix.lower() == ".json":
+            return msgspec.json.decode(text, type=schema, strict=False)
+        return msgspec.convert(yaml.load(text, _Loader), schema, strict=False)
+    except (yaml.YAMLError, msgspec.MsgspecError, RecursionError) as error:
+        raise JiglessError(f"{path}: {error}") from error
+
+
+def read_settings(path: Path, schema: type[T]) -> T:
+    return parse_settings(read_text(path), schema, path)
+
+
+def settings_text(settings: msgspec.Struct) -> str:
+    plain = msgspec.json.decode(msgspec.json.encode(settings))
+    return yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)

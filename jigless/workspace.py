@@ -1,0 +1,112 @@
+"""A workspace: the folder that holds an assembly's parts, procedure and model."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import msgspec
+import numpy as np
+import trimesh
+
+from jigless.errors import JiglessError
+from jigless.geometry import is_rigid
+from jigless.mesh import Mesh
+from jigless.parts import Matrix, Part, Placement, Symmetries
+from jigless.settings import read_settings
+
+DEMO = Path(__file__).parent / "kit" / "demo"
+LARGEST_PART_M = 5.0
+Name = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
+
+
+class PartEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    id: Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
+    name: Name
+    mesh: str
+    count: Annotated[int, msgspec.Meta(ge=1)] = 1
+    symmetries: Symmetries = Symmetries()
+    near_symmetries: Symmetries = Symmetries()
+
+
+class PartsFile(msgspec.Struct, forbid_unknown_fields=True):
+    version: Literal[1]
+    parts: Annotated[list[PartEntry], msgspec.Meta(min_length=1, max_length=250)]
+    working_distance_m: tuple[float, float] = (0.2, 0.6)
+
+    def __post_init__(self) -> None:
+        for key in ("id", "name"):
+            value, count = Counter(getattr(entry, key) for entry in self.parts).most_common(1)[0]
+            if count > 1:
+                raise ValueError(f"{count} parts have the {key} {value!r}")
+        if not 0.02 <= self.working_distance_m[0] < self.working_distance_m[1] <= 20:
+            raise ValueError("working_distance_m must be [nearest, farthest], between 0.02 and 20 metres")
+
+
+class Step(msgspec.Struct, forbid_unknown_fields=True):
+    part: Name
+    instruction: str
+    assembly_from_part: Matrix
+
+    def __post_init__(self) -> None:
+        if not is_rigid(np.array(self.assembly_from_part)):
+            raise ValueError("assembly_from_part must be a rigid transform")
+
+
+class ProcedureFile(msgspec.Struct, forbid_unknown_fields=True):
+    version: Literal[1]
+    steps: list[Step]
+
+
+@dataclass(frozen=True, eq=False)
+class Workspace:
+    folder: Path
+    listing: PartsFile
+
+    @classmethod
+    def open(cls, name: str | Path) -> Self:
+        """Opens a folder; the word `demo` names the bundled kit."""
+        folder = DEMO if name == "demo" else Path(name).expanduser().resolve()
+        if not (folder / "parts.yaml").is_file():
+            raise JiglessError(f"{name} is not a workspace: it has no parts.yaml (`demo` names the bundled kit)")
+        return cls(folder, read_settings(folder / "parts.yaml", PartsFile))
+
+    @property
+    def model_folder(self) -> Path:
+        return self.folder / "model"
+
+    def mesh_path(self, entry: PartEntry) -> Path:
+        return self.folder / entry.mesh.replace("\\", "/")
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return [
+            Part(it.id, it.name, _read_mesh(self.mesh_path(it)), it.count, it.symmetries, it.near_symmetries)
+            for it in self.listing.parts
+        ]
+
+    @cached_property
+    def assembly(self) -> list[Placement]:
+        """The parts in the assembly's frame, in the order of fitting; empty without a procedure."""
+        path = self.folder / "procedure.yaml"
+        steps = read_settings(path, ProcedureFile).steps if path.exists() else []
+        by_name = {part.name: part for part in self.parts}
+        for number, step in enumerate(steps, 1):
+            if step.part not in by_name:
+                raise JiglessError(f"{path}: step {number} names the part {step.part!r}, which parts.yaml lacks")
+        return [Placement(by_name[step.part], np.array(step.assembly_from_part)) for step in steps]
+
+
+def _read_mesh(path: Path) -> Mesh:
+    try:
+        shape = trimesh.load_mesh(path)
+    except Exception as error:  # each of trimesh's loaders fails in its own way
+        raise JiglessError(f"{path}: cannot be read as a mesh ({error})") from error
+    if len(shape.faces) < 4:
+        raise JiglessError(f"{path}: holds no solid")
+    shape.merge_vertices(merge_tex=True, merge_norm=True)
+    mesh = Mesh.of(shape)
+    if mesh.extents.max() > LARGEST_PART_M:
+        raise JiglessError(f"{path}: {mesh.extents.max():g} units long, but a workspace's meshes are in metres")
+    return mesh

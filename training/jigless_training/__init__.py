@@ -1,0 +1,1 @@
+"""From a workspace's parts to a model that is ready to serve."""
