@@ -1,0 +1,1 @@
+"""Scaled-YOLOv4, PoET, and the model that joins them."""

@@ -1,0 +1,119 @@
+"""Detector and PoET as one model, and its folder: `model.json` beside half-precision safetensors shards."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+import msgspec
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from jigless.errors import JiglessError
+from jigless.networks.blocks import Conv
+from jigless.networks.poet import PUBLISHED, Poet, PoetConfig
+from jigless.networks.yolo import SIZES, ScaledYolo
+from jigless.parts import Part
+from jigless.settings import read_settings
+from jigless.storage import write_atomically
+
+SHARD_BYTES = 14_000_000
+PRESETS = {"default": ("small", PoetConfig()), "published": ("csp", PUBLISHED)}
+
+
+class KnownPart(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    id: int
+    mesh_digest: str
+
+
+class ModelConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    detector: Literal["small", "tiny", "csp", "p5", "p6", "p7"]
+    poet: PoetConfig
+    focal: float  # of the view that the networks see, in pixels
+    parts: tuple[KnownPart, ...]  # in the order of the classes
+
+    @classmethod
+    def of(cls, preset: str, focal: float, parts: Sequence[Part]) -> Self:
+        detector, poet = PRESETS[preset]
+        known = tuple(KnownPart(part.id, part.mesh.digest) for part in parts)
+        return cls(detector, poet, focal, known)  # type: ignore[arg-type]
+
+    def classes(self, parts: Sequence[Part]) -> list[Part]:
+        """The workspace's parts in the model's order, provided that they are the ones it learnt."""
+        by_key = {KnownPart(part.id, part.mesh.digest): part for part in parts}
+        if changed := sorted({known.id for known in set(by_key) ^ set(self.parts)}):
+            raise JiglessError(f"the parts with ids {changed} changed since the model was trained; run `jigless train`")
+        return [by_key[known] for known in self.parts]
+
+
+class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    version: Literal[1]
+    config: ModelConfig
+    shards: tuple[str, ...]  # named after their content
+    training: dict[str, float | str]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (folder / "model.json").is_file():
+            raise JiglessError(f"{folder.parent} has no trained model; run `jigless train`")
+        return read_settings(folder / "model.json", cls)
+
+    @property
+    def identity(self) -> str:
+        return hashlib.sha256(msgspec.json.encode([self.config, self.shards])).hexdigest()[:16]
+
+
+class Model(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.detector = ScaledYolo(SIZES[config.detector], len(config.parts))
+        self.poet = Poet(config.poet, self.detector.trunk.widths, self.detector.strides, len(config.parts))
+
+    def look(self, images: Tensor) -> tuple[list[Tensor], Tensor, list[int]]:
+        """From RGB bytes [batch, height, width, 3]: the detector's outputs, and PoET's features and their shapes."""
+        pyramid, outputs = self.detector(images.permute(0, 3, 1, 2) / 64 - 2)
+        return outputs, *self.poet.project(pyramid)
+
+    def for_inference(self, device: torch.device) -> Self:
+        self.eval().requires_grad_(False)
+        for module in list(self.modules()):
+            if isinstance(module, Conv):
+                module.fold_norm()
+        return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def save(self, folder: Path, training: dict[str, float | str]) -> None:
+        """The manifest is replaced last, so a kill leaves either the old model or the new one."""
+        folder.mkdir(parents=True, exist_ok=True)
+        groups: list[dict[str, Tensor]] = [{}]
+        for name, tensor in self.state_dict().items():
+            # A variance can be beyond the range of half precision.
+            tensor = (tensor.half() if tensor.ndim > 1 else tensor).cpu().contiguous()
+            if groups[-1] and sum(held.nbytes for held in groups[-1].values()) + tensor.nbytes > SHARD_BYTES:
+                groups.append({})
+            groups[-1][name] = tensor
+        shards = {_shard_name(content): content for content in map(safetensors.torch.save, groups)}
+        for name, content in shards.items():
+            write_atomically(folder / name, content)
+        manifest = Manifest(1, self.config, tuple(shards), training)
+        write_atomically(folder / "model.json", msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+        for path in folder.glob("weights-*.safetensors"):
+            if path.name not in shards:
+                path.unlink()
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        manifest, weights = Manifest.read(folder), {}
+        for name in manifest.shards:
+            path = folder / name
+            if not path.is_file() or _shard_name(content := path.read_bytes()) != name:
+                raise JiglessError(f"{path}: missing or damaged")
+            weights |= safetensors.torch.load(content)
+        model = cls(manifest.config)
+        model.load_state_dict(weights)
+        return model
+
+
+def _shard_name(content: bytes) -> str:
+    return f"weights-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"

@@ -1,0 +1,1 @@
+"""Custom operators: a CUDA kernel beside a PyTorch reference."""

@@ -1,0 +1,82 @@
+"""One training step's forward pass: detector, queries for PoET, and every loss."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from jigless.networks.device import reduced_precision
+from jigless.networks.model import Model
+from jigless.networks.poet import Estimate
+from jigless.networks.yolo import decode_boxes, flatten_outputs
+from jigless.parts import Part
+from jigless_training.bank import PATCHES
+from jigless_training.detection_loss import Matches, detection_losses, match, overlap
+from jigless_training.pose_loss import PoseLoss
+from jigless_training.tiles import Batch
+
+WEIGHTS = {"box": 4.0, "objectness": 1.0, "class": 0.5, "rotation": 1.0, "position": 1.0, "recheck": 1.0, "patch": 0.7}
+TRUE_BOXES, FALSE_BOXES = 9, 2
+
+
+class Objective(nn.Module):
+    def __init__(self, model: Model, parts: Sequence[Part]) -> None:
+        super().__init__()
+        self.model, self.pose_loss = model, PoseLoss(parts)
+        # Naming the patch of surface under each cell is a dense lesson in shape; serving does not need it.
+        self.patch_head = nn.Linear(model.config.poet.feature_width, len(parts) * PATCHES)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        precision = reduced_precision(batch.images.device)
+        with precision:
+            outputs, features, shapes = self.model.look(batch.images)
+        predictions, slots = flatten_outputs(outputs), self.model.detector.slots(outputs)
+        matches = match(batch, slots)
+        losses = detection_losses(predictions, slots, batch, matches)
+
+        boxes, classes = self._queries(predictions.detach(), slots, batch, matches)
+        image, cell = (batch.patches.flatten(1) >= 0).nonzero(as_tuple=True)
+        with precision:
+            estimates = self.model.poet(features, shapes, boxes, classes < 0)
+        patch_logits = self.patch_head(features[image, cell].float())
+        patches = batch.patches.flatten(1)[image, cell]
+        losses["patch"] = cross_entropy(patch_logits, patches, reduction="sum") / max(len(cell), 1)
+
+        image, query = batch.learnable[:, :TRUE_BOXES].nonzero(as_tuple=True)
+        own = classes[image, query]
+        truth = (own, boxes[image, query], batch.poses[image, query], batch.focals[image])
+        for rotation, position, class_logits in estimates:
+            chosen = Estimate(rotation[image, query, own], position[image, query, own], class_logits)
+            layer = self.pose_loss(self.model.poet, chosen, *truth)
+            layer["recheck"] = cross_entropy(class_logits.flatten(0, 1), classes.flatten(), ignore_index=-1)
+            for name, loss in layer.items():
+                losses[name] = losses.get(name, 0) + loss / len(estimates)
+        return losses
+
+    def _queries(self, predictions: Tensor, slots: Tensor, batch: Batch, matches: Matches) -> tuple[Tensor, Tensor]:
+        """Boxes as PoET will meet them: the detector's where good enough, else jittered; then its worst false ones."""
+        found, objectness = decode_boxes(predictions, slots), predictions[..., 4]
+        size = (batch.boxes[..., 2:] - batch.boxes[..., :2]).repeat(1, 1, 2)
+        boxes = batch.boxes + 0.05 * size * torch.randn_like(size)
+        candidates = found[matches.image, matches.slot]
+        good = overlap(candidates, batch.boxes[matches.image, matches.instance]) > 0.55
+        good = good.nonzero()[:, 0][torch.rand_like(good[good], dtype=torch.float32) < 0.2]
+        flat, owner = boxes.view(-1, 4), matches.image[good] * boxes.shape[1] + matches.instance[good]
+        last = torch.full((len(flat),), -1, device=flat.device).scatter_reduce(0, owner, good, "amax")
+        flat[last >= 0] = candidates[last[last >= 0]]
+
+        best, slot = objectness.topk(min(192, len(slots)))
+        rivals = found.gather(1, slot[..., None].expand(-1, -1, 4))
+        taken = (overlap(rivals[:, :, None], batch.boxes[:, None]) * (batch.classes >= 0)[:, None]).amax(2)
+        best, false_boxes = best - 1e3 * (taken > 0.4), []
+        for _ in range(FALSE_BOXES):
+            false_boxes.append(rivals.gather(1, best.argmax(1)[:, None, None].expand(-1, 1, 4)))
+            best = best - 1e2 * (overlap(rivals, false_boxes[-1]) > 0.3)
+        nothing = batch.classes.new_full((len(boxes), FALSE_BOXES), predictions.shape[2] - 5)
+        classes = torch.cat([torch.where(batch.learnable, batch.classes, -1)[:, :TRUE_BOXES], nothing], 1)
+        return torch.cat([boxes[:, :TRUE_BOXES], *false_boxes], 1), classes
+
+
+def total(losses: dict[str, Tensor]) -> Tensor:
+    return torch.stack([WEIGHTS[name] * loss for name, loss in losses.items()]).sum()
