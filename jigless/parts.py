@@ -6,7 +6,17 @@ from functools import cached_property
 import msgspec
 import numpy as np
 
-from jigless.geometry import Array, is_rigid, rigid, rotation_about, rotation_angle, transform_points, unit
+from jigless.camera import Camera
+from jigless.geometry import (
+    Array,
+    bounding_box,
+    is_rigid,
+    rigid,
+    rotation_about,
+    rotation_angle,
+    transform_points,
+    unit,
+)
 from jigless.mesh import Mesh
 
 Vector = tuple[float, float, float]
@@ -61,6 +71,12 @@ class Part:
     @cached_property
     def _discrete(self) -> Array:
         return Symmetries(self.symmetries.discrete).transforms()
+
+    def box(self, camera_from_part: Array, camera: Camera) -> Array:
+        """Round the whole part in the picture, as far as the lens can see."""
+        pixels = camera.project(transform_points(camera_from_part, self.mesh.hull_points))
+        pixels = pixels[np.isfinite(pixels[:, 0])]
+        return bounding_box(pixels) if len(pixels) else np.zeros(4)
 
     def nearest_equivalent(self, pose: Array, reference: Array) -> Array:
         """Of the poses that are the same assembly as `pose`, the one turned least from `reference`."""

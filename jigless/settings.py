@@ -1,5 +1,6 @@
 """Reading YAML and JSON files into typed settings."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,10 +12,15 @@ from jigless.errors import JiglessError
 
 T = TypeVar("T")
 MAX_BYTES = 8_000_000
+_LOOSE_NUMBER = re.compile(r"([-+]?(\d+\.|\.\d+)|\+\d+\.\d+)([eE][-+]?\d+)?")  # 1. and .5 and +0.5
 
 
 class _Loader(yaml.BaseLoader):
     """Leaves scalars as text for the schema to type, so that a part named `no` or `007` keeps its name."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        text = super().construct_scalar(node)
+        return repr(float(text)) if not node.style and _LOOSE_NUMBER.fullmatch(text) else text
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))

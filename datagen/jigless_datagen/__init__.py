@@ -1,0 +1,1 @@
+"""Labelled datasets from a workspace's parts."""

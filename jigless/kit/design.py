@@ -97,7 +97,10 @@ _DECK_Z = BASE_TOP + POST_HEIGHT
 STEPS = [
     _step("base", "Lay the base on the bench, pegs up.", 0, 0, 0),
     _step("battery", "Fit the battery with its cut corner away from the notch.", DECK_X, 0, BASE_TOP),
-    *(_step("post", "Stand a post on the next corner peg.", DECK_X + x, y, BASE_TOP + POST_HEIGHT / 2) for x, y in POSTS),
+    *(
+        _step("post", "Stand a post on the next corner peg.", DECK_X + x, y, BASE_TOP + POST_HEIGHT / 2)
+        for x, y in POSTS
+    ),
     _step("star_tracker", "Fit the star tracker, looking outwards.", 42, 0, BASE_TOP),
     _step("lens_bracket", "Fit the bracket with the round window, opposite the notch.", 44, 33, BASE_TOP),
     _step("cable_bracket", "Fit the bracket with two slots, on the notch's side.", 44, -33, BASE_TOP, 180),

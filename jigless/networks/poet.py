@@ -99,7 +99,9 @@ class Heads(nn.Module):
         self.class_logits = nn.Linear(config.width, classes + 1)
 
     def forward(self, x: Tensor) -> Estimate:
-        rotation, position = (head(x).unflatten(2, (self.classes, -1)).float() for head in (self.rotation, self.position))
+        rotation, position = (
+            head(x).unflatten(2, (self.classes, -1)).float() for head in (self.rotation, self.position)
+        )
         return Estimate(rotation, position, self.class_logits(x).float())
 
 
@@ -134,7 +136,9 @@ class Poet(nn.Module):
         features = torch.cat([level.flatten(2).transpose(1, 2) for level in maps], 1)
         return features, [side for level in maps for side in level.shape[2:]]
 
-    def forward(self, features: Tensor, shapes: list[int], boxes: Tensor, padding: Tensor | None = None) -> list[Estimate]:
+    def forward(
+        self, features: Tensor, shapes: list[int], boxes: Tensor, padding: Tensor | None = None
+    ) -> list[Estimate]:
         """One estimate per supervised layer, the best last, for corner boxes [batch, boxes, 4] in pixels."""
         memory = self._encode(self.lift(features), shapes)
         strides = boxes.new_tensor(self.strides)[:, None]
@@ -161,7 +165,9 @@ class Poet(nn.Module):
         spots = [_lattice_of(columns, rows).to(memory.device) + 0.5 for columns, rows in sizes]
         bands = self.config.width // 4
         frequencies = 2 * math.pi / 10000 ** (torch.arange(bands, device=memory.device) / bands)
-        place = torch.cat([_waves(spot, frequencies) + code for spot, code in zip(spots, self.level_codes, strict=True)])
+        place = torch.cat(
+            [_waves(spot, frequencies) + code for spot, code in zip(spots, self.level_codes, strict=True)]
+        )
         cells = torch.cat(spots)[:, None] * place.new_tensor(sizes) - 0.5
         anchors = torch.cat([cells, torch.ones_like(cells)], -1).expand(len(memory), -1, -1, -1)
         for layer in self.encoder:

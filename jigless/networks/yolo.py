@@ -149,7 +149,7 @@ class ScaledYolo(nn.Module):
             self.heads.append(head)
 
     def forward(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """From images [batch, 3, height, width]: the pyramid, and per level [batch, rows, columns, anchors, 5 + classes]."""
+        """The pyramid, and the predictions of each level [batch, rows, columns, anchors, 5 + classes]."""
         pyramid = self.trunk(images)
         outputs = [head(level).permute(0, 2, 3, 1) for head, level in zip(self.heads, pyramid, strict=True)]
         return pyramid, [output.unflatten(3, (self.anchors.shape[1], -1)) for output in outputs]
@@ -158,7 +158,9 @@ class ScaledYolo(nn.Module):
         """For each prediction, in the order of `flatten_outputs`: column, row, stride, anchor width and height."""
         slots = []
         for output, stride, anchors in zip(outputs, self.strides, self.anchors, strict=True):
-            row, column, anchor = torch.meshgrid([torch.arange(n, device=output.device) for n in output.shape[1:4]], indexing="ij")
+            row, column, anchor = torch.meshgrid(
+                [torch.arange(n, device=output.device) for n in output.shape[1:4]], indexing="ij"
+            )
             slots.append(torch.cat([torch.stack([column, row, torch.full_like(row, stride)], -1), anchors[anchor]], -1))
         return torch.cat([level.view(-1, 5) for level in slots])
 

@@ -18,11 +18,18 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 
-def deformable_attention(value: Tensor, shapes: Sequence[int], anchors: Tensor, offsets: Tensor, logits: Tensor) -> Tensor:
+def deformable_attention(
+    value: Tensor, shapes: Sequence[int], anchors: Tensor, offsets: Tensor, logits: Tensor
+) -> Tensor:
     """The CUDA kernel for tensors on a GPU, with no fallback; the reference for those on the CPU."""
     batch, queries, heads, levels, points = logits.shape
     cells = sum(height * width for height, width in zip(shapes[::2], shapes[1::2], strict=True))
-    expected = ((batch, cells, heads), (batch, queries, levels, 4), (batch, queries, heads, levels, points, 2), 2 * levels)
+    expected = (
+        (batch, cells, heads),
+        (batch, queries, levels, 4),
+        (batch, queries, heads, levels, points, 2),
+        2 * levels,
+    )
     if (given := (value.shape[:3], anchors.shape, offsets.shape, len(shapes))) != expected:
         raise ValueError(f"value, anchors, offsets and shapes measure {given}, but the logits call for {expected}")
     if value.is_cuda:

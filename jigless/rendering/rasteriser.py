@@ -14,7 +14,7 @@ import numpy as np
 
 from jigless.camera import Camera
 from jigless.errors import JiglessError
-from jigless.geometry import Array, invert, look_at, transform_points
+from jigless.geometry import Array, invert, look_at, rigid, rotation_to_ray, transform_points
 from jigless.mesh import Mesh
 from jigless.rendering.stage import Body, Lighting, Texture
 
@@ -36,6 +36,14 @@ def rasteriser() -> "Rasteriser":
     if not hasattr(_per_thread, "rasteriser"):
         _per_thread.rasteriser = Rasteriser()
     return _per_thread.rasteriser
+
+
+def close_up(points: Array, size: int) -> tuple[Camera, Array]:
+    """A square pinhole camera that is turned to `points` and just holds them, and `close_up_from_camera`."""
+    turn = rigid(rotation_to_ray((points.min(0) + points.max(0)) / 2).T)
+    turned = transform_points(turn, points)
+    reach = np.abs(turned[:, :2] / turned[:, 2:].clip(1e-3)).max()
+    return Camera.centred(size, size, (size / 2 - 1) / np.clip(reach, 0.005, 5)), turn
 
 
 class Rasteriser:
@@ -100,7 +108,11 @@ class Rasteriser:
             exposure=lighting.exposure,
         )
         depth_map = self._geometry_target(camera.width, camera.height, 2).color_attachments[0]
-        maps = {"depth_map": depth_map, "shadow_map": self._shadow_map, "environment": self._upload(lighting.environment)}
+        maps = {
+            "depth_map": depth_map,
+            "shadow_map": self._shadow_map,
+            "environment": self._upload(lighting.environment),
+        }
         for slot, (name, texture) in enumerate(maps.items(), 1):
             texture.use(slot)
             program[name] = slot

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from jigless.camera import Camera
 from jigless.geometry import Array, direction, look_at, rigid, rotation_about, rotation_to_ray, transform_points
 from jigless.mesh import Mesh
-from jigless.parts import Part
+from jigless.parts import Part, Placement
 from jigless.rendering.clutter import random_clutter, random_hand
 from jigless.rendering.stage import Body, Lighting, Material, Texture
 from jigless.rendering.textures import photo_texture, procedural_texture, random_colour
@@ -44,6 +44,16 @@ def lying(mesh: Mesh, down: Array, spot: Array, heading: float) -> Array:
     return rigid(rotation, (spot[0] - centre[0], spot[1] - centre[1], -(mesh.hull_points @ rotation[2]).min()))
 
 
+def _hull_of(assembly: Sequence[Placement]) -> Mesh:
+    points = [transform_points(placed.pose, placed.part.mesh.hull_points) for placed in assembly]
+    return Mesh(np.concatenate(points), np.zeros((0, 3), int))
+
+
+def lying_assembly(assembly: Sequence[Placement], spot: Array, heading: float) -> Array:
+    """`world_from_assembly` for an assembly that stands on the bench with its Z up."""
+    return lying(_hull_of(assembly), np.array([0, 0, -1.0]), spot, heading)
+
+
 class SceneSampler:
     """Scene `index` depends on `seed` and `index` alone. Each seed has its own textures and clutter."""
 
@@ -58,7 +68,9 @@ class SceneSampler:
         kind = kind or str(rng.choice(list(KINDS), p=list(KINDS.values())))
         layout = _Layout(self, rng, camera, kind)
         bench = self._backdrop_material(rng)
-        return Scene(layout.bodies + self._room(rng, layout, bench), self._lighting(rng, bench), layout.world_from_camera)
+        return Scene(
+            layout.bodies + self._room(rng, layout, bench), self._lighting(rng, bench), layout.world_from_camera
+        )
 
     def texture(self, rng: Generator) -> Texture:
         return self._texture(int(rng.integers(_TEXTURES)))
@@ -69,7 +81,9 @@ class SceneSampler:
     def hand(self, rng: Generator) -> tuple[Mesh, Material]:
         skin = np.array([1, rng.uniform(0.5, 0.68), rng.uniform(0.35, 0.5)]) * rng.uniform(0.1, 0.8)
         colour = skin if rng.random() < 0.6 else random_colour(rng) ** 2
-        return self._hand(int(rng.integers(_HANDS))), Material(colour, rng.uniform(0.4, 0.8), 0, self.texture(rng), 0.15)
+        return self._hand(int(rng.integers(_HANDS))), Material(
+            colour, rng.uniform(0.4, 0.8), 0, self.texture(rng), 0.15
+        )
 
     def part_material(self, rng: Generator) -> Material:
         """Grey plastic or metal, slightly tinted and marked."""
@@ -210,12 +224,10 @@ class _Layout:
         rng, assembly = self._rng, self._sampler.workspace.assembly
         done = assembly[: rng.integers(min(2, len(assembly)), len(assembly) + 1)]
         done = done[:1] + [placed for placed in done[1:] if rng.random() < 0.9]
-        points = np.concatenate([transform_points(placed.pose, placed.part.mesh.hull_points) for placed in done])
-        whole = Mesh(points, np.zeros((0, 3), int))
-        spot = self._free_spot(0.9 * float(np.linalg.norm(whole.extents[:2])) / 2, margin=0.3)
+        spot = self._free_spot(0.9 * float(np.linalg.norm(_hull_of(done).extents[:2])) / 2, margin=0.3)
         if spot is None:
             return
-        world_from_assembly = lying(whole, np.array([0, 0, -1.0]), spot, rng.uniform(0, 7))
+        world_from_assembly = lying_assembly(done, spot, rng.uniform(0, 7))
         self.bodies += [Body(it.part.mesh, world_from_assembly @ it.pose, self._paint(), it.part) for it in done]
 
     def _add_hand(self) -> None:
@@ -224,5 +236,9 @@ class _Layout:
         rng, (mesh, material) = self._rng, self._sampler.hand(self._rng)
         held = self.bodies[rng.integers(len(self.bodies))]
         rotation = rotation_about(_UP, rng.uniform(0, 7)) @ rotation_about((0, 1, 0), rng.uniform(0, 0.5))
-        touch = transform_points(held.world_from_mesh, held.mesh.centre) + rotation @ (-0.4 * held.mesh.radius, 0, 0.025)
+        touch = transform_points(held.world_from_mesh, held.mesh.centre) + rotation @ (
+            -0.4 * held.mesh.radius,
+            0,
+            0.025,
+        )
         self.bodies.append(Body(mesh, rigid(rotation, touch), material))

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.random import Generator
 
 from jigless.camera import Camera
-from jigless.geometry import Array, bounding_box, invert, rigid, rotation_to_ray, transform_points
+from jigless.geometry import Array, bounding_box, invert, transform_points
 from jigless.mesh import Mesh
 from jigless.parts import Part
-from jigless.rendering.rasteriser import Geometry, rasteriser
+from jigless.rendering.rasteriser import Geometry, close_up, rasteriser
 from jigless.rendering.scenes import Scene
 from jigless.rendering.stage import Body
 from jigless.resampling import pixel_map, remap
@@ -63,14 +63,6 @@ def add_sensor_noise(image: Array, rng: Generator, sigma: float = 2.0, blur: flo
 def pixel_solid_angles(camera: Camera) -> Array:
     rays = camera.unproject(np.stack(np.meshgrid(np.arange(camera.width + 1), np.arange(camera.height + 1)), -1) - 0.5)
     return np.linalg.norm(np.cross(np.diff(rays, axis=0)[:, 1:], np.diff(rays, axis=1)[1:]), axis=-1)
-
-
-def close_up(points: Array, size: int) -> tuple[Camera, Array]:
-    """A square pinhole camera that is turned to `points` and just holds them, and `close_up_from_camera`."""
-    turn = rigid(rotation_to_ray((points.min(0) + points.max(0)) / 2).T)
-    turned = transform_points(turn, points)
-    reach = np.abs(turned[:, :2] / turned[:, 2:].clip(1e-3)).max()
-    return Camera.centred(size, size, (size / 2 - 1) / np.clip(reach, 0.005, 5)), turn
 
 
 def _solid_angle(mesh: Mesh, camera_from_mesh: Array) -> float:

@@ -7,12 +7,11 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from jigless.errors import JiglessError
 from jigless.geometry import Array
+from jigless.images import read_image
 from jigless.rendering.stage import Texture
 
 SIZE = 256
-PHOTO_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp"}
 
 
 def random_colour(rng: Generator) -> Array:
@@ -93,18 +92,16 @@ def procedural_texture(rng: Generator) -> Texture:
     return Texture(makers[rng.integers(len(makers))](rng))
 
 
-def list_photos(folder: Path) -> list[Path]:
-    photos = sorted(p for p in folder.rglob("*") if p.suffix.lower() in PHOTO_SUFFIXES and not p.name.startswith("."))
-    if not photos:
-        raise JiglessError(f"{folder}: holds no photos")
-    return photos
+def bench_mat() -> Texture:
+    """A blue-grey cutting mat."""
+    y, x = np.mgrid[: 2 * SIZE, : 2 * SIZE]
+    ruled = ((x % 128 < 2) | (y % 128 < 2)) * 0.3 + ((x % 32 < 1) | (y % 32 < 1)) * 0.12
+    return Texture(((1 + ruled[..., None]) * (52, 66, 80)).astype(np.uint8))
 
 
 def photo_texture(path: Path, rng: Generator) -> Texture:
     """A random square of the photo."""
-    image = cv2.imread(str(path), cv2.IMREAD_COLOR_RGB)
-    if image is None:
-        raise JiglessError(f"{path}: cannot be read as an image")
+    image = read_image(path)
     side = max(int(min(image.shape[:2]) * rng.uniform(0.5, 1)), 1)
     top, left = (rng.integers(length - side + 1) for length in image.shape[:2])
     square = image[top : top + side, left : left + side]

@@ -1,0 +1,1 @@
+"""The four gRPC services, and the commands that run them."""

@@ -19,6 +19,7 @@ from scipy.spatial import KDTree
 
 from jigless.camera import Camera
 from jigless.geometry import Array, transform_points
+from jigless.images import encode_jpeg
 from jigless.parts import Part
 from jigless.rendering.scenes import SceneSampler
 from jigless.rendering.simulated_camera import photograph
@@ -75,7 +76,9 @@ class Bank:
         rows = shard["instances"][slice(*shard["instance_offsets"][row : row + 2])]
         image = cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB)
         assert image is not None
-        return Sample(image, shard["label_maps"][row], rows[:, 0].astype(int), rows[:, 2:].reshape(-1, 4, 4), rows[:, 1])
+        return Sample(
+            image, shard["label_maps"][row], rows[:, 0].astype(int), rows[:, 2:].reshape(-1, 4, 4), rows[:, 1]
+        )
 
 
 def fill_bank(recipe: BankRecipe, scenes: int, seconds: float, progress: Callable[[int], None]) -> Bank:
@@ -131,8 +134,10 @@ def _render_shard(recipe: BankRecipe, path: Path) -> None:
         for number, truth in enumerate(photo.truths[:255], 1):
             (tree, copies), mask = _patch_finder(truth.part), ids == truth.body_id
             label_map[mask, 0], label_map[mask, 1] = number, tree.query(coordinates[mask])[1] // copies
-            rows.append([sampler.workspace.parts.index(truth.part), truth.visible_fraction, *truth.camera_from_part.flat])
-        jpegs.append(cv2.imencode(".jpg", photo.image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 93])[1].ravel())
+            rows.append(
+                [sampler.workspace.parts.index(truth.part), truth.visible_fraction, *truth.camera_from_part.flat]
+            )
+        jpegs.append(np.frombuffer(encode_jpeg(photo.image, 93), np.uint8))
         label_maps.append(label_map)
         instances.append(np.reshape(rows, (-1, 18)))
     shard = {

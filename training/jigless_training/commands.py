@@ -12,7 +12,8 @@ from jigless.errors import JiglessError
 def train(
     workspace: WorkspaceName,
     minutes: Annotated[
-        float | None, typer.Option(min=0.01, help="Time budget, rendering included.", show_default="20 with a GPU, else 120")
+        float | None,
+        typer.Option(min=0.01, help="Time budget, rendering included.", show_default="20 with a GPU, else 120"),
     ] = None,
     out: Annotated[Path | None, typer.Option(help="Folder for the model.", show_default="WORKSPACE/model")] = None,
     backgrounds: Annotated[Path | None, typer.Option(help="Your own photos, with none of the parts in them.")] = None,
@@ -21,8 +22,8 @@ def train(
     seed: Annotated[int, typer.Option(min=0, max=999)] = 0,
 ) -> None:
     """Learn the parts from their CAD, and write a model that is ready to serve."""
+    from jigless.images import list_images
     from jigless.networks.device import best_device
-    from jigless.rendering.textures import list_photos
     from jigless.workspace import DEMO, Workspace
     from jigless_training import loop
 
@@ -32,6 +33,6 @@ def train(
     out = out or opened.model_folder
     out.mkdir(parents=True, exist_ok=True)
     minutes = minutes or (20 if best_device().type == "cuda" else 120)
-    photos = tuple(list_photos(backgrounds.resolve())) if backgrounds else ()
+    photos = tuple(list_images(backgrounds.resolve())) if backgrounds else ()
     loop.train(opened, loop.Plan(minutes, preset, scenes, photos, seed), out)
     typer.echo(out)

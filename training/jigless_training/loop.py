@@ -94,7 +94,9 @@ def train(workspace: Workspace, plan: Plan, out: Path) -> None:
             reported, sums, steps = now, Counter(), 0
         if progress == 1:
             break
-    objective.model.save(out, {"minutes": plan.minutes, "scenes": len(bank), "tiles": int(tiles), "device": device.type})
+    objective.model.save(
+        out, {"minutes": plan.minutes, "scenes": len(bank), "tiles": int(tiles), "device": device.type}
+    )
     checkpoint.unlink()
 
 

@@ -21,7 +21,11 @@ class Optimiser:
         for name, parameter in network.named_parameters():
             if parameter.ndim == 1:
                 plain.append(parameter)
-            elif any(layer in name for layer in _OUTER_LAYERS) or not 8 < len(parameter) <= 1280 or parameter.shape[1] < 8:
+            elif (
+                any(layer in name for layer in _OUTER_LAYERS)
+                or not 8 < len(parameter) <= 1280
+                or parameter.shape[1] < 8
+            ):
                 outer.append(parameter)
             else:
                 self._hidden.append(parameter)

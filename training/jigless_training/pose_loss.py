@@ -57,7 +57,9 @@ class PoseLoss(nn.Module):
         traces = found.new_zeros(len(classes))
         for index in classes.unique().tolist():
             own = classes == index
-            traces[own] = (found[own, None] * (truths[own, None] @ self._exact[index].to(found.device))).sum((2, 3)).amax(1)
+            traces[own] = (
+                (found[own, None] * (truths[own, None] @ self._exact[index].to(found.device))).sum((2, 3)).amax(1)
+            )
         return ((traces - 1) / 2).clamp(-1 + 1e-6, 1 - 1e-6).acos()
 
     def _targets(self, relative: bool, classes: Tensor, boxes: Tensor, poses: Tensor, focals: Tensor) -> list[Tensor]:

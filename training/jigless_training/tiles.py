@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.utils.data import IterableDataset, get_worker_info
 
 from jigless.camera import Camera
-from jigless.geometry import Array, bounding_box, rigid, rotation_about, rotation_to_ray, transform_points
+from jigless.geometry import Array, rigid, rotation_about, rotation_to_ray
 from jigless.parts import Part
 from jigless.resampling import pixel_map, remap
 from jigless_training.bank import LABEL_STEP, PATCHES, Bank
@@ -44,7 +44,9 @@ class Tiles(IterableDataset[Batch]):
         worker = get_worker_info()
         rng = default_rng([self._seed, worker.id if worker else 0])
         while True:
-            for indices in np.resize(rng.permutation(len(self._bank)), (len(self._bank) // self._batch + 1, self._batch)):
+            for indices in np.resize(
+                rng.permutation(len(self._bank)), (len(self._bank) // self._batch + 1, self._batch)
+            ):
                 columns = zip(*(self._tile(index, rng) for index in indices), strict=True)
                 yield Batch(*(torch.from_numpy(np.stack(column)) for column in columns))
 
@@ -59,7 +61,10 @@ class Tiles(IterableDataset[Batch]):
 
         coarse = np.ascontiguousarray(pixels[LABEL_STEP // 2 :: LABEL_STEP, LABEL_STEP // 2 :: LABEL_STEP])
         owners, patches = np.moveaxis(remap(sample.label_map, coarse / LABEL_STEP - 0.5, cv2.INTER_NEAREST), -1, 0)
-        before, after = (np.bincount(ids.ravel(), minlength=len(sample.classes) + 1)[1:] for ids in (sample.label_map[..., 0], owners))
+        before, after = (
+            np.bincount(ids.ravel(), minlength=len(sample.classes) + 1)[1:]
+            for ids in (sample.label_map[..., 0], owners)
+        )
         kept = after * (source.focal / camera.focal) ** 2 / np.maximum(before, 1)
         visible = sample.visible_fractions * np.minimum(kept, 1)
         labels = np.where(owners > 0, np.append(0, sample.classes)[owners] * PATCHES + patches, -1)
@@ -70,17 +75,20 @@ class Tiles(IterableDataset[Batch]):
         poses = np.tile(rigid(None, (0, 0, 1)), (MAX_INSTANCES, 1, 1))
         for slot, instance in enumerate(np.argsort(-visible)[: min(np.count_nonzero(visible), MAX_INSTANCES)]):
             pose = rigid(source_from_tile.T) @ sample.poses[instance]
-            box = bounding_box(camera.project(transform_points(pose, self._parts[sample.classes[instance]].mesh.hull_points)))
-            if np.isfinite(box).all():
-                classes[slot], boxes[slot], poses[slot] = sample.classes[instance], box, pose
-                learnable[slot] = visible[instance] >= LEAST_VISIBLE
+            classes[slot], poses[slot] = sample.classes[instance], pose
+            boxes[slot], learnable[slot] = (
+                self._parts[classes[slot]].box(pose, camera),
+                visible[instance] >= LEAST_VISIBLE,
+            )
         cells = labels[step // 2 :: step, step // 2 :: step]
         return self._degrade(image, rng), np.array(camera.focal), cells, classes, boxes, poses, learnable
 
     @staticmethod
     def _recolour(image: Array, rng: Generator) -> Array:
         saturation = rng.uniform(0, 1.4)
-        mixing = saturation * np.eye(3)[rng.permutation(3) if rng.random() < 0.4 else np.arange(3)] + (1 - saturation) / 3
+        mixing = (
+            saturation * np.eye(3)[rng.permutation(3) if rng.random() < 0.4 else np.arange(3)] + (1 - saturation) / 3
+        )
         ramp = np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0.1, 0.3))
         ramp = (ramp - 0.45) * np.exp(rng.normal(0.1, 0.22)) + 0.45 + rng.normal(0, 0.05)
         curve = (255 * ramp * rng.normal(1, 0.04, 3)).clip(0, 255).astype(np.uint8)

@@ -1,0 +1,123 @@
+"""The webcam client's loop: one thread feeds pictures, the other shows and writes the results."""
+
+import json
+import logging
+import threading
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from jigless.camera import Camera
+from jigless.errors import JiglessError
+from jigless.geometry import Array
+from jigless.overlay.drawing import draw_caption, draw_primitives
+from jigless.video import VideoSource, VideoWriter
+from jigless_client.client import Client, Result
+
+log = logging.getLogger(__name__)
+_TITLE = "Jigless"
+_GUESSED_FIELD_OF_VIEW = np.radians(65)
+_KEPT_PICTURES = 64
+
+
+@dataclass(frozen=True)
+class Outputs:
+    window: bool
+    video: Path | None
+    results: Path | None
+
+
+class _Feeder:
+    def __init__(self, client: Client, source: VideoSource, camera: Camera | None, every_frame: bool) -> None:
+        self._client, self._source, self._camera, self._every_frame = client, source, camera, every_frame
+        self.stop, self.answered = threading.Event(), threading.Semaphore(1)
+        self.sent: dict[int, tuple[Array, Camera]] = {}
+
+    def run(self) -> None:
+        started = time.monotonic()
+        try:
+            for frame_id, (seconds, image) in enumerate(self._source):
+                if self._every_frame:
+                    self.answered.acquire()
+                paced = self._source.is_file and not self._every_frame
+                if self.stop.wait(started + seconds - time.monotonic() if paced else 0):
+                    return
+                height, width = image.shape[:2]
+                guess = Camera.centred(width, height, max(width, height) / 2 / np.tan(_GUESSED_FIELD_OF_VIEW / 2))
+                camera = self._camera.resized(width, height) if self._camera else guess
+                self.sent[frame_id] = (image, camera)
+                self.sent.pop(frame_id - _KEPT_PICTURES, None)
+                self._client.send(image, camera, seconds)
+        finally:
+            self._client.finish()
+
+    def halt(self) -> None:
+        self.stop.set()
+        self.answered.release()
+
+
+def watch(client: Client, source: VideoSource, camera: Camera | None, every_frame: bool, outputs: Outputs) -> None:
+    if camera is None:
+        log.warning("no --camera: the lens is guessed, so distances are wrong by as much as the guess is")
+    feeder, recent = _Feeder(client, source, camera, every_frame), deque[tuple[float, float]](maxlen=30)
+    started, answered, failed, error = time.perf_counter(), 0, 0, None
+    with ExitStack() as stack:
+        writer = stack.enter_context(VideoWriter(outputs.video)) if outputs.video else None
+        lines = stack.enter_context(outputs.results.open("w")) if outputs.results else None
+        feeding = stack.enter_context(ThreadPoolExecutor(1)).submit(feeder.run)
+        stack.callback(feeder.halt)
+        stack.enter_context(suppress(KeyboardInterrupt))
+        for result in client:
+            feeder.answered.release()
+            recent.append((time.perf_counter() - started, result.latency))
+            answered, failed = answered + 1, failed + bool(result.error)
+            if result.error and result.error != error:
+                log.error("frame %d: %s", result.frame_id, error := result.error)
+            if lines:
+                print(json.dumps(_record(result, source.name, recent[-1][0], camera is not None)), file=lines)
+            if not (sent := feeder.sent.pop(result.frame_id, None)) or not (writer or outputs.window):
+                continue
+            picture = sent[0] if result.annotated is None else result.annotated
+            draw_primitives(picture, sent[1], result.primitives)
+            draw_caption(picture, result.error or _status(result, recent, camera is not None))
+            if writer:
+                writer.write(result.capture_time, picture)
+            if outputs.window and not _show(picture):
+                break
+    feeding.result()
+    if answered and failed == answered:
+        raise JiglessError(f"every frame failed: {error}")
+
+
+def _status(result: Result, recent: deque[tuple[float, float]], calibrated: bool) -> str:
+    rate = (len(recent) - 1) / max(recent[-1][0] - recent[0][0], 1e-6)
+    latency = 1000 * np.median([latency for _, latency in recent])
+    return f"{len(result.parts)} parts   {rate:.0f} frames/s   {latency:.0f} ms" + (
+        "" if calibrated else "   uncalibrated"
+    )
+
+
+def _record(result: Result, source: str, received: float, calibrated: bool) -> dict[str, object]:
+    record: dict[str, object] = {
+        "frame": result.frame_id,
+        "source": source,
+        "parts": [sighting.as_json() for sighting in result.parts],
+        "calibrated": calibrated,
+        "received_s": round(received, 5),
+        "latency_ms": round(1000 * result.latency, 3),
+        "stages_ms": {stage: round(1000 * seconds, 3) for stage, seconds in result.stage_seconds.items()},
+        "dropped": result.frames_dropped,
+    }
+    return record | {"error": result.error} if result.error else record
+
+
+def _show(picture: Array) -> bool:
+    """False once the user has asked to leave."""
+    cv2.imshow(_TITLE, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+    return cv2.pollKey() not in (ord("q"), ord("Q"), 27) and cv2.getWindowProperty(_TITLE, cv2.WND_PROP_VISIBLE) != 0

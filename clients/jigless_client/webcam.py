@@ -1,0 +1,46 @@
+"""`jigless webcam`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from jigless.commands.options import DEFAULT_PORT, has_screen
+from jigless.errors import JiglessError
+
+
+def webcam(
+    source: Annotated[str, typer.Option(metavar="DEVICE|FILE|URL", help="Where the pictures come from.")] = "0",
+    camera: Annotated[Path | None, typer.Option(help="The camera's calibration file.", show_default="a guess")] = None,
+    pairing: Annotated[Path | None, typer.Option(help="The file from `jigless pair`, for another machine.")] = None,
+    port: Annotated[int, typer.Option(help="The port of your own `jigless serve` on this machine.")] = DEFAULT_PORT,
+    out: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the annotated video to this file.")] = None,
+    results: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a line of JSON per frame here.")] = None,
+    window: Annotated[
+        bool | None, typer.Option("--window/--no-window", show_default="a window, unless a file is written")
+    ] = None,
+    every_frame: Annotated[
+        bool, typer.Option("--every-frame", help="Wait for each result, so none is dropped.")
+    ] = False,
+    overlay: Annotated[
+        Literal["drawn", "primitives"], typer.Option(help="Whether the overlay service draws, or this client.")
+    ] = "primitives",
+) -> None:
+    """Stream a camera or a video to the services, and show what they find. Q or Esc closes the window."""
+    from jigless.camera_files import read_camera
+    from jigless.pairing import Pairing
+    from jigless.video import VideoSource
+    from jigless_client.client import Client
+    from jigless_client.viewer import Outputs, watch
+
+    window = not (out or results) if window is None else window
+    if window and not has_screen():
+        raise JiglessError("there is no screen for a window; name a file with --out or --results")
+    named = [path.resolve() for path in (Path(source), camera, pairing, out, results) if path]
+    if len(set(named)) < len(named):
+        raise JiglessError("one file is named twice, and would be overwritten")
+    calibrated = read_camera(camera) if camera else None
+    gateway = Pairing.read(pairing) if pairing else Pairing.local(port)
+    video = VideoSource(source, (calibrated.width, calibrated.height) if calibrated else None)
+    with Client(gateway, overlay) as client:
+        watch(client, video, calibrated, every_frame, Outputs(window, out, results))

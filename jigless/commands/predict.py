@@ -1,0 +1,62 @@
+"""`jigless predict`."""
+
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jigless.commands.options import WorkspaceName
+from jigless.errors import JiglessError
+
+if TYPE_CHECKING:
+    from jigless.geometry import Array
+
+log = logging.getLogger(__name__)
+IMAGES_PER_SECOND = 30
+
+
+def predict(
+    workspace: WorkspaceName,
+    inputs: Annotated[list[Path], typer.Argument(exists=True, help="Images, folders of images, or videos.")],
+    camera: Annotated[Path, typer.Option(help="OpenCV or ROS calibration YAML, or BOP's camera.json.")],
+    track: Annotated[bool, typer.Option("--track", help="Follow parts from each picture to the next.")] = False,
+) -> None:
+    """Find parts in pictures, without a server. Prints one line of JSON per picture."""
+    from jigless.camera_files import read_camera
+    from jigless.frame import Frame
+    from jigless.images import list_images
+    from jigless.workspace import Workspace
+
+    calibrated, opened = read_camera(camera), Workspace.open(workspace)
+    files = [file for path in inputs for file in (list_images(path) if path.is_dir() else [path])]
+
+    from jigless.pipeline import Pipeline
+    from jigless.tracking.tracker import Tracker
+
+    pipeline = Pipeline(opened)
+    find, number, failures = Tracker(pipeline).step if track else pipeline.find, 0, 0
+    for file in files:
+        try:
+            for seconds, image in _pictures(file, number):
+                sightings = find(Frame(image, calibrated.resized(image.shape[1], image.shape[0]), seconds), {})
+                parts = [sighting.as_json() for sighting in sightings]
+                typer.echo(json.dumps({"frame": number, "source": str(file), "parts": parts}))
+                number += 1
+        except JiglessError as error:
+            log.error("%s: %s", file, str(error).removeprefix(f"{file}: "))
+            number, failures = number + 1, failures + 1
+    if failures:
+        raise JiglessError(f"{failures} of {len(files)} files could not be used")
+
+
+def _pictures(file: Path, number: int) -> Iterator[tuple[float, "Array"]]:
+    from jigless.images import SUFFIXES, read_image
+    from jigless.video import VideoSource
+
+    if file.suffix.lower() in SUFFIXES:
+        yield number / IMAGES_PER_SECOND, read_image(file)
+    else:
+        yield from VideoSource(str(file))

@@ -1,0 +1,48 @@
+"""The detection stage: boxes, and the features that PoET reads."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+
+from jigless.geometry import Array
+from jigless.networks.device import reduced_precision
+from jigless.networks.model import Model
+from jigless.networks.yolo import decode_boxes, flatten_outputs
+
+LEAST_SCORE = 0.06
+MAX_BOXES = 200
+_SAME_BOX_IOU = 0.55
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    boxes: Array  # [n, 4] corners in the view's pixels, float32
+    classes: Array
+    scores: Array
+    features: Array  # [cells, width], float16; empty without boxes
+    shapes: list[int]
+
+
+class Detector:
+    def __init__(self, model: Model) -> None:
+        self._model, self._device = model, model.detector.anchors.device
+
+    @torch.inference_mode()
+    def __call__(self, view: Array) -> Detections:
+        with reduced_precision(self._device):
+            outputs, features, shapes = self._model.look(torch.tensor(view, device=self._device)[None])
+        predictions = flatten_outputs(outputs)[0]
+        likely = (predictions[:, 4].sigmoid() > LEAST_SCORE).nonzero()[:, 0]
+        chosen = predictions[likely]
+        certainty, best = chosen[:, 5:].sigmoid().max(1)
+        found = decode_boxes(chosen, self._model.detector.slots(outputs)[likely])
+        boxes, classes, scores = (tensor.cpu().numpy() for tensor in (found, best, certainty * chosen[:, 4].sigmoid()))
+        sized = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(float)
+        kept = np.array(
+            cv2.dnn.NMSBoxesBatched(sized, scores, classes.astype(np.int32), LEAST_SCORE, _SAME_BOX_IOU), int
+        )
+        kept = kept[:MAX_BOXES]
+        cells = features[0] if len(kept) else features[0, :0]
+        return Detections(boxes[kept], classes[kept], scores[kept], cells.half().cpu().numpy(), shapes)

@@ -1,0 +1,51 @@
+"""Pictures to and from bytes. In memory they are RGB."""
+
+import io
+import re
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from jigless.camera import check_image_size
+from jigless.errors import JiglessError
+from jigless.geometry import Array
+
+FORMATS = {"JPEG": (".jpg", ".jpeg"), "PNG": (".png",), "BMP": (".bmp",), "TIFF": (".tif", ".tiff"), "WEBP": (".webp",)}
+SUFFIXES = {suffix for suffixes in FORMATS.values() for suffix in suffixes}
+
+
+def decode_image(data: bytes, formats: tuple[str, ...] = tuple(FORMATS)) -> Array:
+    try:
+        # Only the header is read here, so a small file cannot claim gigabytes.
+        check_image_size(*Image.open(io.BytesIO(data), formats=formats).size)
+    except Image.DecompressionBombError as error:
+        raise JiglessError(f"the image is beyond the limits: {error}") from error
+    except (OSError, ValueError) as error:
+        raise JiglessError(f"the data is not a {' or '.join(formats)} image") from error
+    image = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR_RGB)
+    if image is None:
+        raise JiglessError("the image is damaged or cut short")
+    return image
+
+
+def read_image(path: Path) -> Array:
+    try:
+        return decode_image(path.read_bytes())
+    except JiglessError as error:
+        raise JiglessError(f"{path}: {error}") from error
+
+
+def list_images(folder: Path) -> list[Path]:
+    """In natural order, so that 2.png comes before 10.png."""
+    found = [path for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES and not path.name.startswith(".")]
+    if not found:
+        raise JiglessError(f"{folder}: holds no images")
+    return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(24), str(path)))
+
+
+def encode_jpeg(image: Array, quality: int = 90) -> bytes:
+    return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[
+        1
+    ].tobytes()

@@ -1,0 +1,98 @@
+"""PoET's reading of each box: which part it may be, where, and how likely each rotation is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+
+from jigless.camera import Camera
+from jigless.detection import Detections
+from jigless.geometry import Array
+from jigless.networks.poet import Poet
+from jigless.networks.rotations import closeness, from_six, rotation_grid
+from jigless.networks.targets import Sightlines
+from jigless.parts import Part
+
+LEAST_PROBABILITY = 0.08
+_REGRESSION_SIGMA = np.radians(25)
+_START_SPACING_TRACE = 1 + 2 * np.cos(np.radians(17))
+_MEAN_WINDOW_TRACE = 1 + 2 * np.cos(np.radians(22))
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    part: Part
+    probability: float  # that the box holds this part
+    centre: Array  # in the camera's frame
+    camera_from_sight: Array
+    log_likelihoods: Array  # of the grid's rotations, in the sight frame
+
+    def rotations(self, most: int) -> Array:
+        """The likeliest distinct rotations in the camera's frame, each the local mean round a grid point."""
+        order = np.argsort(-self.log_likelihoods)[:512]
+        grid, weights = rotation_grid()[order].reshape(-1, 9), np.exp(self.log_likelihoods[order])
+        symmetries, free = _symmetric_turns(self.part), weights > 1e-3 * weights[0]
+        means: list[Array] = []
+        while len(means) < most and free.any():
+            traces = (grid[free.argmax()].reshape(3, 3) @ symmetries).reshape(-1, 9) @ grid.T
+            means.append((weights * (traces[0] > _MEAN_WINDOW_TRACE)) @ grid if not means else grid[free.argmax()])
+            free &= traces.max(0) < _START_SPACING_TRACE
+        left, _, right = np.linalg.svd(np.reshape(means, (-1, 3, 3)))
+        return self.camera_from_sight @ left @ right
+
+    def log_likelihood(self, rotations: Array) -> Array:
+        """Of rotations [n, 3, 3] in the camera's frame, relative to the likeliest."""
+        traces = (self.camera_from_sight.T @ rotations).reshape(-1, 9) @ rotation_grid().reshape(-1, 9).T
+        nearness = np.exp(20 * (traces - 3))
+        return nearness @ self.log_likelihoods / nearness.sum(1) - self.log_likelihoods.max()
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    box: Array  # in the view's pixels
+    detector_score: float
+    proposals: list[Proposal]  # the likeliest part first
+
+
+@lru_cache(maxsize=256)
+def _symmetric_turns(part: Part) -> Array:
+    return part.symmetries.transforms(24)[:, :3, :3]
+
+
+@torch.inference_mode()
+def propose(poet: Poet, parts: Sequence[Part], detections: Detections, view: Camera) -> list[Candidate]:
+    if not len(detections.boxes):
+        return []
+    device, relative = poet.basis.device, poet.config.box_relative
+    features, boxes = (
+        torch.tensor(array, device=device)[None].float() for array in (detections.features, detections.boxes)
+    )
+    rotation, position, class_logits = (output[0] for output in poet(features, detections.shapes, boxes)[-1])
+    probabilities = class_logits.softmax(1)[:, :-1]
+    box_index, class_index = (probabilities > LEAST_PROBABILITY).nonzero(as_tuple=True)
+    chosen = rotation[box_index, class_index]
+    if relative:
+        scores = chosen @ poet.basis
+    else:
+        scores = closeness(from_six(chosen), chosen.new_tensor(rotation_grid()), _REGRESSION_SIGMA).log()
+    rows = (
+        box_index,
+        class_index,
+        probabilities[box_index, class_index],
+        position[box_index, class_index],
+        scores.log_softmax(1),
+    )
+    sightlines, proposals = Sightlines(view, detections.boxes), [list[Proposal]() for _ in detections.boxes]
+    for box, index, probability, place, likelihoods in zip(*(tensor.cpu().numpy() for tensor in rows), strict=True):
+        part = parts[index]
+        centre = sightlines.centre(box, place, part.mesh.diameter) if relative else place.astype(float)
+        if centre[2] > 0.02:
+            sight = sightlines.camera_from_sight[box] if relative else np.eye(3)
+            proposals[box].append(Proposal(part, float(probability), centre, sight, likelihoods))
+    return [
+        Candidate(box, float(score), sorted(own, key=lambda proposal: -proposal.probability)[:2])
+        for box, score, own in zip(detections.boxes, detections.scores, proposals, strict=True)
+        if own
+    ]

@@ -1,0 +1,205 @@
+"""The hot loops: edge maps, Gauss-Newton alignment of a part's edges to them, and the support that a pose has.
+
+A pose here is `crop_from_centre`: a 4x4 whose translation is the part's centre in the crop camera's frame.
+"""
+
+import numpy as np
+from numba import njit
+
+from jigless.geometry import Array
+
+compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+inlined = njit(inline="always", fastmath=True, error_model="numpy")
+
+_NOISE_FLOOR = 1.0  # grey levels per pixel
+_BUSY_GAIN = 1.6
+_MAX_REACH = 12
+
+
+@compiled
+def strongest_gradient(image: Array) -> tuple[Array, Array]:
+    """Sobel's gradient of whichever colour changes most, with room for a third channel, and its magnitude."""
+    height, width = image.shape[:2]
+    edges, magnitude = np.zeros((height, width, 3), np.float32), np.zeros((height, width), np.float32)
+    rows = image.reshape(height, width * 3)
+    across, down = np.zeros(width * 3, np.float32), np.zeros(width * 3, np.float32)
+    for y in range(1, height - 1):
+        above, level, below = rows[y - 1], rows[y], rows[y + 1]
+        for i in range(width * 3 - 6):
+            rising, falling = np.int32(above[i + 6]) - np.int32(below[i]), np.int32(below[i + 6]) - np.int32(above[i])
+            across[i + 3] = (rising + falling + 2 * (np.int32(level[i + 6]) - np.int32(level[i]))) * np.float32(0.125)
+            down[i + 3] = (falling - rising + 2 * (np.int32(below[i + 3]) - np.int32(above[i + 3]))) * np.float32(0.125)
+        for x in range(1, width - 1):
+            best, chosen = np.float32(-1), 0
+            for i in range(3 * x, 3 * x + 3):
+                squared = across[i] * across[i] + down[i] * down[i]
+                chosen, best = (i if squared > best else chosen), max(squared, best)
+            edges[y, x, 0], edges[y, x, 1], magnitude[y, x] = across[chosen], down[chosen], np.sqrt(best)
+    return edges, magnitude
+
+
+@compiled
+def mark_strength(edges: Array, magnitude: Array, busyness: Array, inside: Array) -> None:
+    """A faint crease on a plain face counts as much as a strong line on a busy bench."""
+    for y in range(edges.shape[0]):
+        for x in range(edges.shape[1]):
+            own, rival = magnitude[y, x] ** 2, (np.float32(_NOISE_FLOOR) + np.float32(_BUSY_GAIN) * busyness[y, x]) ** 2
+            edges[y, x, 2] = own / (own + rival) if inside[y, x] else np.float32(-1)
+
+
+@inlined
+def _nearest_view(directions: Array, pose: Array) -> int:
+    x = np.float32(pose[0, 0] * pose[0, 3] + pose[1, 0] * pose[1, 3] + pose[2, 0] * pose[2, 3])
+    y = np.float32(pose[0, 1] * pose[0, 3] + pose[1, 1] * pose[1, 3] + pose[2, 1] * pose[2, 3])
+    z = np.float32(pose[0, 2] * pose[0, 3] + pose[1, 2] * pose[1, 3] + pose[2, 2] * pose[2, 3])
+    # The directions are sorted by height, so only a band of them can be nearest.
+    count = len(directions)
+    middle, band = int((1 + z / np.sqrt(x * x + y * y + z * z)) * count / 2), int(1.5 * np.sqrt(count))
+    best, nearest = np.float32(1e9), 0
+    for view in range(max(middle - band, 0), min(middle + band, count)):
+        away = x * directions[view, 0] + y * directions[view, 1] + z * directions[view, 2]
+        if away < best:
+            best, nearest = away, view
+    return nearest
+
+
+@inlined
+def _turned(pose: Array, x: float, y: float, z: float) -> tuple[float, float, float]:
+    return (
+        pose[0, 0] * x + pose[0, 1] * y + pose[0, 2] * z,
+        pose[1, 0] * x + pose[1, 1] * y + pose[1, 2] * z,
+        pose[2, 0] * x + pose[2, 1] * y + pose[2, 2] * z,
+    )
+
+
+@inlined
+def _projected(pose: Array, points: Array, view: int, index: int) -> tuple[float, ...]:
+    """An edge point's arm from the centre, its place on the unit image plane, its depth, and the edge's normal."""
+    ax, ay, az = _turned(pose, points[view, index, 0], points[view, index, 1], points[view, index, 2])
+    tx, ty, tz = _turned(pose, points[view, index, 3], points[view, index, 4], points[view, index, 5])
+    depth = max(az + pose[2, 3], 1e-3)
+    x, y = (ax + pose[0, 3]) / depth, (ay + pose[1, 3]) / depth
+    nx, ny = y * tz - ty, tx - x * tz
+    scale = 1 / np.sqrt(nx * nx + ny * ny + 1e-12)
+    return ax, ay, az, x, y, depth, nx * scale, ny * scale
+
+
+@inlined
+def _search(
+    edges: Array, u: float, v: float, nx: float, ny: float, reach: int, sigma: float, line: Array
+) -> tuple[float, float]:
+    """The likeliest parallel edge along a normal: how far it is, and its strength (-1 beyond the frame)."""
+    last = edges.shape[0] - reach - 3
+    if not (reach + 1 <= u < last and reach + 1 <= v < last):
+        return 0.0, 0.0
+    if edges[int(v + 0.5), int(u + 0.5), 2] < 0:
+        return 0.0, -1.0
+    for step in range(2 * reach + 3):
+        x, y = u + (step - reach - 1) * nx, v + (step - reach - 1) * ny
+        column, row = np.uint32(x), np.uint32(y)
+        right, down, next_column, next_row = (
+            np.float32(x - column),
+            np.float32(y - row),
+            column + np.uint32(1),
+            row + np.uint32(1),
+        )
+        for channel in range(3):
+            upper = edges[row, column, channel] + right * (
+                edges[row, next_column, channel] - edges[row, column, channel]
+            )
+            lower = edges[next_row, column, channel] + right * (
+                edges[next_row, next_column, channel] - edges[next_row, column, channel]
+            )
+            line[step, channel] = upper + down * (lower - upper)
+        line[step, 3] = abs(line[step, 0] * nx + line[step, 1] * ny)
+    best, distance, strength = 0.0, 0.0, 0.0
+    for step in range(1, 2 * reach + 2):
+        before, peak, after = line[step - 1, 3], line[step, 3], line[step + 1, 3]
+        if peak > before and peak >= after:
+            parallel = (peak * peak / (line[step, 0] ** 2 + line[step, 1] ** 2)) ** 4
+            offset = step - reach - 1 + 0.5 * (after - before) / (2 * peak - before - after)
+            merit = line[step, 2] * parallel / (1 + (offset / sigma) ** 2)
+            if merit > best:
+                best, distance, strength = merit, offset, line[step, 2] * parallel
+    return distance, strength
+
+
+@inlined
+def _solve(matrix: Array, vector: Array) -> None:
+    """Leaves the solution of a positive definite 6x6 system in `vector`. Only the upper triangle is read."""
+    for pivot in range(6):
+        for row in range(pivot + 1, 6):
+            factor = matrix[pivot, row] / matrix[pivot, pivot]
+            vector[row] -= factor * vector[pivot]
+            for column in range(row, 6):
+                matrix[row, column] -= factor * matrix[pivot, column]
+    for row in range(5, -1, -1):
+        for column in range(row + 1, 6):
+            vector[row] -= matrix[row, column] * vector[column]
+        vector[row] /= matrix[row, row]
+
+
+@inlined
+def _move(pose: Array, step: Array) -> None:
+    x, y, z = step[0] / 2, step[1] / 2, step[2] / 2
+    scale = 2 / (1 + x * x + y * y + z * z)
+    for column in range(3):  # Cayley's form of the rotation
+        a, b, c = pose[0, column], pose[1, column], pose[2, column]
+        p, q, r = y * c - z * b, z * a - x * c, x * b - y * a
+        pose[0, column] += scale * (p + y * r - z * q)
+        pose[1, column] += scale * (q + z * p - x * r)
+        pose[2, column] += scale * (r + x * q - y * p)
+        pose[column, 3] += step[3 + column]
+
+
+@compiled
+def align(
+    poses: Array, directions: Array, points: Array, radius: float, edges: Array, focal: float, schedule: Array
+) -> None:
+    """Moves `poses` onto the edges. A row of `schedule` is a step: points, reach, sigma (pixels) and damping."""
+    middle = (edges.shape[0] - 1) / 2
+    line, normal, step = np.empty((2 * _MAX_REACH + 3, 4), np.float32), np.empty((6, 6)), np.empty(6)
+    for pose in poses:
+        for stage in range(len(schedule)):
+            count, reach, sigma = int(schedule[stage, 0]), min(int(schedule[stage, 1]), _MAX_REACH), schedule[stage, 2]
+            view = _nearest_view(directions, pose)
+            normal[:], step[:] = 0, 0
+            for index in range(count):
+                ax, ay, az, x, y, depth, nx, ny = _projected(pose, points, view, index)
+                distance, strength = _search(edges, focal * x + middle, focal * y + middle, nx, ny, reach, sigma, line)
+                if strength > 0:
+                    weight = strength / (1 + (distance / sigma) ** 2)
+                    gx, gy, gz = nx * focal / depth, ny * focal / depth, -(nx * x + ny * y) * focal / depth
+                    slope = (ay * gz - az * gy, az * gx - ax * gz, ax * gy - ay * gx, gx, gy, gz)
+                    for row in range(6):
+                        step[row] += weight * slope[row] * distance
+                        for column in range(row, 6):
+                            normal[row, column] += weight * slope[row] * slope[column]
+            # Damping is per squared pixel that a motion would move the part's rim by.
+            damping, depth = schedule[stage, 3] * count * (focal / pose[2, 3]) ** 2, pose[2, 3]
+            for axis in range(3):
+                normal[axis, axis] += damping * 0.3 * radius**2
+                normal[axis + 3, axis + 3] += damping * (2 * (radius / depth) ** 2 if axis == 2 else 1)
+            _solve(normal, step)
+            _move(pose, step)
+            pose[2, 3] = max(pose[2, 3], radius)
+
+
+@compiled
+def support(poses: Array, directions: Array, points: Array, edges: Array, focal: float, count: int) -> Array:
+    """Per pose, pixels of edge: silhouette in the frame and borne out, creases likewise, and those beyond the frame."""
+    middle = (edges.shape[0] - 1) / 2
+    line, lengths = np.empty((5, 4), np.float32), np.zeros((len(poses), 5))
+    for number, pose in enumerate(poses):
+        view = _nearest_view(directions, pose)
+        length = points[view, 0, 7] * focal / pose[2, 3] / count
+        for index in range(count):
+            _, _, _, x, y, _, nx, ny = _projected(pose, points, view, index)
+            distance, strength = _search(edges, focal * x + middle, focal * y + middle, nx, ny, 1, 1.0, line)
+            if strength < 0:
+                lengths[number, 4] += length
+            else:
+                kind = 0 if points[view, index, 6] else 2
+                lengths[number, kind] += length
+                lengths[number, kind + 1] += length * strength / (1 + (distance / 0.9) ** 4)
+    return lengths

@@ -1,0 +1,60 @@
+"""Close-ups of a frame, free of its lens and turned to face one part, as maps of edges."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from jigless.camera import Camera
+from jigless.frame import Frame
+from jigless.geometry import Array, rigid, rotation_to_ray
+from jigless.resampling import pixel_map, remap, shrink
+from jigless.tracking.align import mark_strength, strongest_gradient
+
+PART_PIXELS = 150  # across the part's bounding sphere
+_MARGIN = 20
+_MOST_MAGNIFICATION = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Crop:
+    crop_from_camera: Array
+    focal: float
+    # [size, size, 3] each: the gradient, and how much it stands out, from 0 to 1, or -1 beyond the frame.
+    fine: Array
+    coarse: Array  # at half the size
+
+    def span(self, centre: Array, radius: float) -> float:
+        """Pixels across a sphere."""
+        return 2 * radius * self.focal / float(np.linalg.norm(centre))
+
+
+class Pyramid:
+    """A frame at halving sizes, each made when it is first needed."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self._levels = [(frame.image, frame.camera)]
+
+    def crop(self, centre: Array, radius: float, part_pixels: int = PART_PIXELS) -> Crop:
+        """Round a sphere that is given in the camera's frame."""
+        tangent = radius / np.sqrt(max(centre @ centre - radius**2, 0.25 * radius**2))
+        native = self.frame.camera.focal
+        focal = float(min(part_pixels / (2 * tangent), _MOST_MAGNIFICATION * native))
+        size = 8 * int(np.ceil((tangent * focal + _MARGIN) / 4))
+        level = max(int(np.log2(native / focal) + 0.4), 0)
+        while len(self._levels) <= level:
+            self._levels.append(shrink(*self._levels[-1], 2))
+        image, camera = self._levels[level]
+        camera_from_crop = rotation_to_ray(centre)
+        pixels = pixel_map(camera, Camera.centred(size, size, focal), camera_from_crop)
+        close_up = remap(image, pixels)
+        inside = cv2.inRange(pixels, (3, 3), (camera.width - 4, camera.height - 4))  # type: ignore[call-overload]
+        halved = cv2.resize(close_up, (size // 2, size // 2), interpolation=cv2.INTER_AREA)
+        return Crop(rigid(camera_from_crop.T), focal, _edge_map(close_up, inside), _edge_map(halved, inside[::2, ::2]))
+
+
+def _edge_map(image: Array, inside: Array) -> Array:
+    edges, magnitude = strongest_gradient(image)
+    mark_strength(edges, magnitude, cv2.blur(magnitude, (11, 11)), np.ascontiguousarray(inside))
+    return edges

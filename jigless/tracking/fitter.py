@@ -1,0 +1,52 @@
+"""One part's CAD model, fitted to crops."""
+
+import numpy as np
+
+from jigless.geometry import Array, invert, rigid
+from jigless.parts import Part
+from jigless.tracking.align import align, support
+from jigless.tracking.crop import Crop
+from jigless.tracking.viewpoints import POINTS, viewpoints_of
+
+# Each row is one step: points, reach (pixels), sigma (pixels), damping.
+_COARSE = np.array([[48, 5, 4, 0.05], [48, 4, 3, 0.03], [48, 3, 2, 0.02], [64, 3, 1.5, 0.01], [64, 2, 1, 0.005]])
+_FINE = np.array([[80, 3, 2, 0.005], [80, 2, 1.2, 0.003], [96, 2, 0.8, 0.002]])
+_POLISH = np.array([[POINTS, 2, 0.8, 0.001], [POINTS, 1, 0.5, 0.0005], [POINTS, 1, 0.4, 0.0005]])
+
+
+class Fitter:
+    """Works on stacks of `crop_from_centre` poses [n, 4, 4], in place."""
+
+    def __init__(self, part: Part, distance: float) -> None:
+        self.part = part
+        self.radius = float(np.linalg.norm(part.mesh.hull_points - part.centre, axis=1).max())
+        views = viewpoints_of(part, distance)
+        self._model = (views.directions, views.points)
+        self._part_from_centre = rigid(None, part.centre)
+
+    def into(self, crop: Crop, camera_from_part: Array) -> Array:
+        return crop.crop_from_camera @ camera_from_part @ self._part_from_centre
+
+    def out_of(self, crop: Crop, crop_from_centre: Array) -> Array:
+        return invert(crop.crop_from_camera) @ crop_from_centre @ invert(self._part_from_centre)
+
+    def approach(self, crop: Crop, poses: Array) -> None:
+        """From about a tenth of the part's size away."""
+        align(poses, *self._model, self.radius, crop.coarse, crop.focal / 2, _COARSE)
+        self.settle(crop, poses)
+
+    def settle(self, crop: Crop, poses: Array) -> None:
+        """From a few pixels away."""
+        align(poses, *self._model, self.radius, crop.fine, crop.focal, _FINE)
+
+    def polish(self, crop: Crop, poses: Array) -> None:
+        align(poses, *self._model, self.radius, crop.fine, crop.focal, _POLISH)
+
+    def support(self, crop: Crop, poses: Array, points: int = POINTS) -> Array:
+        """[n, 5] pixels of edge: silhouette and how much of it is borne out, creases likewise, and out of the frame."""
+        return support(poses, *self._model, crop.fine, crop.focal, points)
+
+
+def supported_share(lengths: Array) -> Array:
+    """From 0 to about 0.8. Creases count for less, since even light can hide them."""
+    return (lengths[..., 1] + 0.5 * lengths[..., 3]) / (lengths[..., 0] + 0.5 * lengths[..., 2] + 1e-6)

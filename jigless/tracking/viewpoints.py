@@ -1,0 +1,58 @@
+"""A part's visible edges from every direction, worked out once so that alignment never renders."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import safetensors.numpy
+
+from jigless.geometry import Array, invert, look_at, sphere_points, transform_points, unit
+from jigless.parts import Part
+from jigless.rendering.rasteriser import close_up, rasteriser
+from jigless.rendering.stage import Body
+from jigless.storage import cache_folder, write_atomically
+from jigless.tracking.edges import edges_of
+
+VIEWS = 900
+POINTS = 256
+_DEPTH_SIZE = 160
+_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Viewpoints:
+    directions: Array  # [VIEWS, 3], from the part's centre to the eye
+    # [VIEWS, POINTS, 8]: position from the centre, tangent, 1 on a silhouette, and the whole view's length of edge.
+    # Every prefix of a view's points is spread evenly along its edges.
+    points: Array
+
+
+@lru_cache(maxsize=256)
+def viewpoints_of(part: Part, distance: float) -> Viewpoints:
+    distance = max(distance, 3 * part.mesh.radius)
+    path = cache_folder("viewpoints") / f"{part.mesh.digest[:24]}-{distance:.3f}-{_VERSION}.safetensors"
+    directions = sphere_points(VIEWS)
+    if not path.exists():
+        points = np.stack([_view(part, part.mesh.centre + distance * direction) for direction in directions])
+        write_atomically(path, safetensors.numpy.save({"points": points.astype(np.float32)}))
+    points = safetensors.numpy.load_file(path)["points"]
+    points[..., :3] -= part.centre
+    return Viewpoints(np.ascontiguousarray(directions, np.float32), points)
+
+
+def _view(part: Part, eye: Array) -> Array:
+    mesh, edges = part.mesh, edges_of(part.mesh)
+    pose = invert(look_at(eye, mesh.centre))
+    camera, turn = close_up(transform_points(pose, mesh.hull_points), _DEPTH_SIZE)
+    shown, silhouette = edges.showing(turn @ pose, camera, rasteriser().depth([Body(mesh, pose)], camera, turn))
+    starts, spans = edges.ends[shown, 0], edges.ends[shown, 1] - edges.ends[shown, 0]
+    sight = unit(eye - starts)
+    # A smooth surface's silhouette zigzags over its triangles, so its direction is taken from their normals.
+    rim = np.cross(edges.normals[shown].sum(1), sight) + 1e-9 * spans
+    tangents = unit(np.where(edges.is_crease[shown, None], spans, rim))
+    lengths = np.abs((spans * tangents).sum(1)) * np.linalg.norm(np.cross(tangents, sight), axis=1) + 1e-12
+    reached = np.cumsum(lengths)
+    wanted = (np.arange(1, POINTS + 1) * (5**0.5 - 1) / 2) % 1 * reached[-1]
+    piece = np.searchsorted(reached, wanted)
+    positions = starts[piece] + spans[piece] * (1 - (reached[piece] - wanted) / lengths[piece])[:, None]
+    return np.column_stack([positions, tangents[piece], silhouette[piece], np.full(POINTS, reached[-1])])

@@ -1,0 +1,97 @@
+"""Between the library's types and protobuf messages. Whatever arrives is checked here."""
+
+import time
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from jigless.camera import MAX_PIXELS, Camera, check_image_size
+from jigless.errors import JiglessError
+from jigless.frame import Frame, Sighting
+from jigless.geometry import Array, is_rigid
+from jigless.images import decode_image, encode_jpeg
+from jigless.v1 import types_pb2 as pb
+
+MAX_MESSAGE_BYTES = 3 * MAX_PIXELS + 2**20
+GRPC_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    # Pings find a peer that vanished without closing its connection.
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+_RAW = {  # bytes per pixel of a row, and the conversion to RGB
+    pb.ENCODING_RGB: (3, None),
+    pb.ENCODING_BGR: (3, cv2.COLOR_BGR2RGB),
+    pb.ENCODING_GREY: (1, cv2.COLOR_GRAY2RGB),
+    pb.ENCODING_NV12: (1, cv2.COLOR_YUV2RGB_NV12),
+}
+
+
+def camera_message(camera: Camera) -> pb.Camera:
+    lens = pb.LENS_EQUIDISTANT if camera.lens == "equidistant" else pb.LENS_RATIONAL
+    return pb.Camera(**vars(camera) | {"lens": lens})
+
+
+def read_camera_message(message: pb.Camera) -> Camera:
+    if message.lens not in pb.Lens.values():
+        raise JiglessError(f"the camera's lens, {message.lens}, is unknown")
+    pinhole = (message.width, message.height, message.fx, message.fy, message.cx, message.cy)
+    equidistant = message.lens == pb.LENS_EQUIDISTANT
+    return Camera(*pinhole, tuple(message.distortion), "equidistant" if equidistant else "rational", message.xi)
+
+
+def raw_message(image: Array) -> pb.Image:
+    return pb.Image(encoding=pb.ENCODING_RGB, data=image.tobytes(), width=image.shape[1], height=image.shape[0])
+
+
+def jpeg_message(image: Array) -> pb.Image:
+    return pb.Image(encoding=pb.ENCODING_JPEG, data=encode_jpeg(image))
+
+
+def read_image_message(message: pb.Image) -> Array:
+    if message.encoding in (pb.ENCODING_JPEG, pb.ENCODING_PNG):
+        return decode_image(message.data, ("JPEG", "PNG"))
+    if message.encoding not in _RAW:
+        raise JiglessError("the image's encoding is missing or unknown")
+    width, height, data, (depth, conversion) = message.width, message.height, message.data, _RAW[message.encoding]
+    check_image_size(width, height)
+    rows, stride = height, message.stride or width * depth
+    if message.encoding == pb.ENCODING_NV12:
+        if width % 2 or height % 2:
+            raise JiglessError(f"an NV12 image has even sides, not {width}x{height}")
+        rows += height // 2
+    if stride < width * depth or len(data) != rows * stride:
+        raise JiglessError(f"a {width}x{height} image with a stride of {stride} cannot be {len(data)} bytes long")
+    pixels = np.frombuffer(data, np.uint8).reshape(rows, stride)[:, : width * depth].reshape(rows, width, depth)
+    return pixels.copy() if conversion is None else cv2.cvtColor(pixels, conversion)
+
+
+def read_transform(numbers: Sequence[float], name: str) -> Array:
+    if len(numbers) != 16 or not is_rigid(transform := np.reshape(numbers, (4, 4))):
+        raise JiglessError(f"{name} must be a rigid transform: 16 numbers, row by row")
+    return transform
+
+
+def read_frame_message(message: pb.Frame) -> Frame:
+    if not message.HasField("camera"):
+        raise JiglessError("the frame has no camera")
+    camera = read_camera_message(message.camera)
+    head = read_transform(message.world_from_camera, "world_from_camera") if message.world_from_camera else None
+    image = read_image_message(message.image)
+    seconds = message.capture_time_ns / 1e9 if message.HasField("capture_time_ns") else time.monotonic()
+    return Frame(image, camera.resized(image.shape[1], image.shape[0]), seconds, head)
+
+
+def sighting_message(sighting: Sighting) -> pb.Sighting:
+    arrays = {"camera_from_part": sighting.camera_from_part.ravel().tolist(), "box": sighting.box.tolist()}
+    return pb.Sighting(**vars(sighting) | arrays)
+
+
+def read_sighting_message(message: pb.Sighting) -> Sighting:
+    pose = read_transform(message.camera_from_part, "camera_from_part")
+    return Sighting(message.part_id, message.name, message.score, pose, np.array(message.box), message.track_id)

@@ -1,0 +1,70 @@
+"""`jigless bench`."""
+
+import json
+import os
+import platform
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated, Any
+
+import typer
+
+from jigless.commands.options import AsJson, WorkspaceName
+from jigless.errors import JiglessError
+
+_WARM_UP_FRAMES = 5
+_STAGES = ("decode", "track", "detect", "poet", "align", "pose", "overlay", "gateway")
+
+
+def bench(
+    workspace: WorkspaceName = "demo",
+    as_json: AsJson = False,
+    drawn: Annotated[bool, typer.Option("--drawn", help="Have the annotated video returned too.")] = False,
+    live: Annotated[
+        bool, typer.Option("--live", help="Send at the camera's 30 frames/s, not after each result.")
+    ] = False,
+) -> None:
+    """Time a film of the assembly on this host, from a client through the four services and back."""
+    from jigless.rendering.film import CAMERA, film_files
+    from jigless.workspace import Workspace
+    from jigless_services.playback import play
+
+    video, camera = film_files(Workspace.open(workspace))
+    with TemporaryDirectory() as scratch:
+        results = Path(scratch, "results.jsonl")
+        options = ["--no-window", f"--results={results}", f"--overlay={'drawn' if drawn else 'primitives'}"]
+        play(workspace, video, camera, options if live else [*options, "--every-frame"])
+        rows = [json.loads(line) for line in results.read_text().splitlines()]
+    report = summarise(rows) | {
+        "frame_size": [CAMERA.width, CAMERA.height],
+        "host": f"{platform.machine()}, {os.cpu_count()} cores",
+    }
+    if as_json:
+        typer.echo(json.dumps(report))
+        return
+    typer.echo(f"{'stage':12}{'p50 ms':>9}{'p99 ms':>9}{'frames':>9}")
+    for name, stage in (report["stages"] | {"end to end": report}).items():
+        typer.echo(f"{name:12}{stage['p50_ms']:9.1f}{stage['p99_ms']:9.1f}{stage['frames']:9}")
+    typer.echo("{fps} frames/s, {dropped} dropped, {mean_parts} parts a frame, on {host}".format(**report))
+
+
+def summarise(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    import numpy as np
+
+    def spread(values: list[float]) -> dict[str, float]:
+        p50, p99 = np.percentile(values, (50, 99)).round(2).tolist()
+        return {"p50_ms": p50, "p99_ms": p99, "frames": len(values)}
+
+    if failed := [row["error"] for row in rows if "error" in row]:
+        raise JiglessError(f"{len(failed)} frames failed: {failed[0]}")
+    if len(rows) < _WARM_UP_FRAMES + 2:
+        raise JiglessError(f"only {len(rows)} frames came back, too few to time")
+    warm, rows = rows[_WARM_UP_FRAMES - 1], rows[_WARM_UP_FRAMES:]
+    stages = {name: [row["stages_ms"][name] for row in rows if name in row["stages_ms"]] for name in _STAGES}
+    return {
+        "fps": round(len(rows) / (rows[-1]["received_s"] - warm["received_s"]), 1),
+        **spread([row["latency_ms"] for row in rows]),
+        "dropped": rows[-1]["dropped"] - warm["dropped"],
+        "mean_parts": round(float(np.mean([len(row["parts"]) for row in rows])), 1),
+        "stages": {name: spread(values) for name, values in stages.items() if values},
+    }

@@ -1,0 +1,85 @@
+"""`jigless serve`, `service` and `pair`."""
+
+import logging
+import os
+import signal
+import socket
+import sys
+import time
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from jigless.commands.options import DEFAULT_PORT, WorkspaceName
+
+log = logging.getLogger(__name__)
+
+Host = Annotated[str, typer.Option(help="Address to listen on. The gateway uses TLS on any but 127.0.0.1.")]
+Port = Annotated[int, typer.Option(min=1, max=65531, help="Port to listen on.")]
+MetricsPort = Annotated[int | None, typer.Option(min=1, max=65532, help="Prometheus's port.", show_default="PORT + 1")]
+
+
+def serve(
+    workspace: WorkspaceName, port: Port = DEFAULT_PORT, host: Host = "127.0.0.1", metrics_port: MetricsPort = None
+) -> None:
+    """Run the four services on this machine. Their metrics are on four ports in a row, on loopback."""
+    from jigless_services.cluster import Cluster
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))
+    host = "127.0.0.1" if host == "localhost" else host
+    with Cluster(workspace, host, port, metrics_port or port + 1) as cluster:
+        log.info("serving on %s:%d; Ctrl+C stops it", host, port)
+        while True:
+            time.sleep(1)
+            cluster.restart_ended()
+
+
+def service(
+    name: Literal["gateway", "detection", "pose", "overlay"],
+    workspace: WorkspaceName,
+    port: Port = DEFAULT_PORT,
+    host: Host = "127.0.0.1",
+    metrics_port: MetricsPort = None,
+    metrics_host: Annotated[str, typer.Option(help="Address for the metrics.")] = "127.0.0.1",
+    peer: Annotated[list[str] | None, typer.Option(metavar="NAME=HOST:PORT", help="Where another service is.")] = None,
+    attached: Annotated[bool, typer.Option(hidden=True)] = False,
+) -> None:
+    """Run one service, as a container does."""
+    # The services share a host, so their libraries' thread pools must not each claim all of it.
+    threads = max((os.cpu_count() or 1) // 2, 1) if name == "detection" else 1
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
+        os.environ.setdefault(variable, str(min(threads, 8)))
+    os.environ.setdefault("LP_NUM_THREADS", "0")
+
+    import asyncio
+    import importlib
+
+    from jigless_services.hosting import Place
+
+    peers = dict(entry.partition("=")[::2] for entry in peer or [])
+    place = Place(workspace, host, port, metrics_host, metrics_port or port + 1, peers, attached)
+    asyncio.run(importlib.import_module(f"jigless_services.{name}.service").run(place))
+
+
+def pair(
+    file: Annotated[Path, typer.Argument(help="The file to write; - is standard output.")] = Path("pairing.json"),
+    host: Annotated[
+        str, typer.Option(help="This machine's name or address, as the client sees it.")
+    ] = socket.gethostname(),
+    port: Port = DEFAULT_PORT,
+) -> None:
+    """Write the secret file that a client on another machine needs."""
+    from jigless.pairing import Pairing
+    from jigless_services.credentials import client_token, key_and_certificate
+    from jigless_services.hosting import address_of
+
+    pairing = Pairing(1, address_of(host, port), client_token(), key_and_certificate()[1])
+    if file == Path("-"):
+        typer.echo(pairing.encoded(), nl=False)
+        return
+    pairing.write(file)
+    log.info(
+        "wrote %s for %s; it opens a gateway started with `--host 0.0.0.0`, so keep it private", file, pairing.address
+    )

@@ -1,0 +1,1 @@
+"""Scaled-YOLOv4 as a service."""

@@ -1,0 +1,1 @@
+"""Labels, axes and outlines as a service."""

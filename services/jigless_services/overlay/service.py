@@ -1,0 +1,57 @@
+"""Answers poses with primitives, or with the frame drawn on."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from jigless.errors import JiglessError
+from jigless.geometry import rigid
+from jigless.overlay.drawing import draw_primitives
+from jigless.overlay.primitives import primitives
+from jigless.parts import Placement
+from jigless.v1.overlay_pb2 import AnnotateRequest, AnnotateResponse
+from jigless.v1.overlay_pb2_grpc import add_OverlayServiceServicer_to_server
+from jigless.wire import jpeg_message, read_frame_message, read_sighting_message
+from jigless.workspace import Workspace
+from jigless_services.credentials import inner_token
+from jigless_services.hosting import Place, host
+from jigless_services.metrics import STAGE_SECONDS
+from jigless_services.streams import answer_each
+
+
+class OverlayService:
+    def __init__(self, workspace: Workspace) -> None:
+        self._parts = {part.id: part for part in workspace.parts}
+        self._pool = ThreadPoolExecutor(1)  # one thread, so one OpenGL context
+
+    async def warm_up(self) -> None:
+        ahead = [
+            Placement(part, rigid(None, (0, 0, 4 * part.mesh.radius) - part.centre)) for part in self._parts.values()
+        ]
+        await asyncio.wrap_future(self._pool.submit(primitives, ahead))
+
+    async def Annotate(
+        self, requests: AsyncIterator[AnnotateRequest], context: object
+    ) -> AsyncIterator[AnnotateResponse]:
+        async for response in answer_each(requests, self._answer, AnnotateResponse, self._pool):
+            yield response
+
+    def _answer(self, request: AnnotateRequest) -> AnnotateResponse:
+        sightings = [read_sighting_message(message) for message in request.sightings]
+        if unknown := {sighting.part_id for sighting in sightings} - set(self._parts):
+            raise JiglessError(f"the overlay service knows no part with the id {min(unknown)}")
+        with STAGE_SECONDS.labels("primitives").time():
+            drawing = primitives([Placement(self._parts[it.part_id], it.camera_from_part) for it in sightings])
+        if not request.HasField("frame"):
+            return AnnotateResponse(primitives=drawing)
+        with STAGE_SECONDS.labels("draw").time():
+            frame = read_frame_message(request.frame)
+            draw_primitives(frame.image, frame.camera, drawing)
+            return AnnotateResponse(annotated=jpeg_message(frame.image))
+
+
+async def run(place: Place) -> None:
+    service = OverlayService(Workspace.open(place.workspace))
+    await service.warm_up()
+    await host(place, "OverlayService", partial(add_OverlayServiceServicer_to_server, service), [inner_token()])

@@ -1,0 +1,1 @@
+"""PoET, alignment and tracking as a service."""

@@ -1,0 +1,128 @@
+"""The plumbing of long-lived streams: newest wins, one fault per frame, and links that mend themselves."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from concurrent.futures import Executor
+from typing import Any, Generic, TypeVar
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from jigless.errors import JiglessError
+from jigless.pairing import bearer
+from jigless.v1 import types_pb2 as pb
+from jigless.wire import GRPC_OPTIONS
+from jigless_services.credentials import inner_token
+from jigless_services.metrics import REQUESTS
+
+log = logging.getLogger(__name__)
+Request = TypeVar("Request")
+Response = TypeVar("Response")
+ANSWER_SECONDS = 30.0
+
+
+class Unavailable(JiglessError):
+    """The fault lies with a service, not with the frame."""
+
+
+async def newest(items: AsyncIterator[Request], dropped: Callable[[], None]) -> AsyncGenerator[Request, None]:
+    """Reads ahead while the consumer works, and hands it only the latest item."""
+    waiting: list[Request] = []
+    changed = asyncio.Event()
+
+    async def read() -> None:
+        async for item in items:
+            if waiting:
+                dropped()
+            waiting[:] = [item]
+            changed.set()
+
+    reader = asyncio.create_task(read())
+    reader.add_done_callback(lambda _: changed.set())
+    try:
+        while waiting or not reader.done():
+            if waiting:
+                yield waiting.pop()
+            else:
+                changed.clear()
+                await changed.wait()
+        reader.result()
+    finally:
+        reader.cancel()
+
+
+async def fault_of(work: Awaitable[object]) -> pb.Fault | None:
+    """Whatever goes wrong with one frame stays with that frame."""
+    try:
+        await work
+    except JiglessError as error:
+        kind = pb.FAULT_KIND_UNAVAILABLE if isinstance(error, Unavailable) else pb.FAULT_KIND_BAD_FRAME
+        return pb.Fault(kind=kind, message=str(error))
+    except Exception:
+        log.exception("a frame failed")
+        return pb.Fault(kind=pb.FAULT_KIND_UNAVAILABLE, message="a service failed on this frame; its log says why")
+    return None
+
+
+def count_outcome(fault: pb.Fault | None) -> None:
+    REQUESTS.labels(pb.FaultKind.Name(fault.kind).removeprefix("FAULT_KIND_").lower() if fault else "ok").inc()
+
+
+async def answer_each(
+    requests: AsyncIterator[Request],
+    answer: Callable[[Request], Response],
+    kind: Callable[..., Response],
+    pool: Executor,
+) -> AsyncIterator[Response]:
+    async for request in requests:
+        work = asyncio.get_running_loop().run_in_executor(pool, answer, request)
+        count_outcome(fault := await fault_of(work))
+        yield kind(fault=fault) if fault else work.result()
+
+
+class Peer:
+    """Another service."""
+
+    def __init__(self, name: str, address: str) -> None:
+        self.name, self.channel = name, grpc.aio.insecure_channel(address, GRPC_OPTIONS)
+        self.metadata = bearer(inner_token())
+
+    async def is_serving(self) -> bool:
+        try:
+            reply = await health_pb2_grpc.HealthStub(self.channel).Check(health_pb2.HealthCheckRequest(), timeout=5)
+        except grpc.RpcError:
+            return False
+        return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
+
+
+class Link(Generic[Request, Response]):
+    """A stream to a peer with one request in flight, so nothing queues behind it. It reopens after a failure."""
+
+    def __init__(self, peer: Peer, method: Callable[..., Any]) -> None:
+        self._peer, self._method, self._turn = peer, method, asyncio.Lock()
+        self._call: Any = None
+
+    async def ask(self, request: Request) -> Response:
+        async with self._turn:
+            if self._call is None or self._call.done():
+                self._call = self._method(metadata=self._peer.metadata)
+            try:
+                async with asyncio.timeout(ANSWER_SECONDS):
+                    await self._call.write(request)
+                    response = await self._call.read()
+            except (grpc.RpcError, asyncio.InvalidStateError, TimeoutError):
+                response = grpc.aio.EOF
+            if response is grpc.aio.EOF:
+                self.close()
+                raise Unavailable(f"the {self._peer.name} service does not answer")
+        if response.HasField("fault"):
+            raise (JiglessError if response.fault.kind == pb.FAULT_KIND_BAD_FRAME else Unavailable)(
+                response.fault.message
+            )
+        return response
+
+    def close(self) -> None:
+        if self._call is not None:
+            self._call.cancel()
+            self._call = None
