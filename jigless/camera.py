@@ -38,7 +38,7 @@ class Camera:
             raise JiglessError("the camera holds a value that is not a finite number")
         if min(self.fx, self.fy) < max(self.width, self.height) / 50:
             raise JiglessError(f"the camera's focal lengths ({self.fx:g}, {self.fy:g}) are too small to be in pixels")
-        if max(self.fx / self.fy, self.fy / self.fx) > 4 or self.fx > 200 * max(self.width, self.height):
+        if max(self.fx / self.fy, self.fy / self.fx) > 4 or self.fx > 1e6:
             raise JiglessError(f"the camera's focal lengths ({self.fx:g}, {self.fy:g}) are not plausible")
         if not 0 <= self.xi <= 10:
             raise JiglessError(f"the camera's xi is {self.xi:g}, outside 0 to 10")
@@ -108,9 +108,6 @@ class Camera:
         ends = np.concatenate([np.zeros(17), np.ones(17)])
         sides = np.stack([np.tile(along, 2), ends], 1)
         return self.unproject(np.concatenate([sides, sides[:, ::-1]]) * (self.width, self.height) - 0.5)
-
-    def contains(self, pixels: Array) -> Array:
-        return ((pixels >= -0.5) & (pixels <= (self.width - 0.5, self.height - 0.5))).all(-1)
 
 
 def check_image_size(width: int, height: int) -> None:

@@ -39,10 +39,8 @@ class Detector:
         certainty, best = chosen[:, 5:].sigmoid().max(1)
         found = decode_boxes(chosen, self._model.detector.slots(outputs)[likely])
         boxes, classes, scores = (tensor.cpu().numpy() for tensor in (found, best, certainty * chosen[:, 4].sigmoid()))
-        sized = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(float)
-        kept = np.array(
-            cv2.dnn.NMSBoxesBatched(sized, scores, classes.astype(np.int32), LEAST_SCORE, _SAME_BOX_IOU), int
-        )
-        kept = kept[:MAX_BOXES]
+        sized = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).tolist()
+        survivors = cv2.dnn.NMSBoxesBatched(sized, scores.tolist(), classes.tolist(), LEAST_SCORE, _SAME_BOX_IOU)
+        kept = np.array(survivors[:MAX_BOXES], np.intp)
         cells = features[0] if len(kept) else features[0, :0]
         return Detections(boxes[kept], classes[kept], scores[kept], cells.half().cpu().numpy(), shapes)

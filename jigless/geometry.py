@@ -21,6 +21,12 @@ def invert(a_from_b: Array) -> Array:
     return rigid(rotation, -rotation @ a_from_b[:3, 3])
 
 
+def tidied(transform: Array) -> Array:
+    """Without the rounding errors that a chain of products would amplify."""
+    rotation = transform[:3, :3]
+    return rigid(1.5 * rotation - 0.5 * rotation @ rotation.T @ rotation, transform[:3, 3])
+
+
 def transform_points(a_from_b: Array, points: Array) -> Array:
     return points @ a_from_b[:3, :3].T + a_from_b[:3, 3]
 

@@ -1,7 +1,6 @@
 """Acquisition: from a frame to verified poses. `predict`, the benchmarks and the services all run this."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, logit
@@ -9,44 +8,20 @@ from scipy.special import expit, logit
 from jigless.camera import Camera
 from jigless.detection import Detections, Detector
 from jigless.frame import Frame, Sighting
-from jigless.geometry import Array, box_iou, rigid, transform_points
+from jigless.geometry import Array, rigid
 from jigless.networks.device import best_device
 from jigless.networks.model import Model
-from jigless.parts import Part
 from jigless.proposals import Candidate, propose
 from jigless.resampling import network_view
 from jigless.timing import Timings, timed
 from jigless.tracking.crop import Pyramid
 from jigless.tracking.fitter import Fitter
+from jigless.tracking.found import Found
 from jigless.tracking.search import Fit, search
 from jigless.workspace import Workspace
 
 LEAST_SCORE = 0.5
 SCORE_WEIGHTS = np.array([-3.0, 0.7, 0.5, 10.0, 0.1, -0.5, -0.5])
-
-
-@dataclass(frozen=True, eq=False)
-class Found:
-    part: Part
-    camera_from_part: Array
-    score: float
-    share: float
-
-    def box(self, camera: Camera) -> Array:
-        return self.part.box(self.camera_from_part, camera)
-
-    def sighting(self, camera: Camera, track_id: int = 0) -> Sighting:
-        return Sighting(self.part.id, self.part.name, self.score, self.camera_from_part, self.box(camera), track_id)
-
-
-def same_object(first: Found, second: Found, camera: Camera) -> bool:
-    """Whether two poses explain the same piece of the picture."""
-    iou = box_iou(first.box(camera), second.box(camera))
-    if iou < 0.4:
-        return False
-    centres = [transform_points(found.camera_from_part, found.part.centre) for found in (first, second)]
-    gap = np.linalg.norm(centres[0] - centres[1]) / min(first.part.mesh.diameter, second.part.mesh.diameter)
-    return bool(iou > 0.75 or gap < (0.5 if first.part is second.part else 0.2))
 
 
 def score_cues(candidate: Candidate, fit: Fit) -> Array:
@@ -83,17 +58,15 @@ class Pipeline:
 
     def acquire(self, frame: Frame, timings: Timings) -> list[Found]:
         """The parts in a frame, the surest first."""
-        candidates, pyramid, found = self.candidates(frame, timings), Pyramid(frame), []
+        candidates, pyramid, kept = self.candidates(frame, timings), Pyramid(frame), list[Found]()
         with timed(timings, "align"):
-            for candidate in candidates:
-                fit = search(pyramid, candidate, self.fitters)[0]
+            for candidate in sorted(candidates, key=lambda it: -it.detector_score * it.proposals[0].probability):
+                fit = search(pyramid, candidate, self.fitters, kept)[0]
                 score = float(expit(score_cues(candidate, fit) @ SCORE_WEIGHTS))
-                found.append(Found(fit.part, fit.camera_from_part, score, fit.share))
-            kept: list[Found] = []
-            for one in sorted(found, key=lambda one: -one.score):
-                if one.score >= LEAST_SCORE and not any(same_object(one, other, frame.camera) for other in kept):
-                    kept.append(one)
-            return kept
+                found = Found(fit.part, fit.camera_from_part, score, fit.share)
+                if score >= LEAST_SCORE and not any(found.is_same_object(other, frame.camera) for other in kept):
+                    kept.append(found)
+            return sorted(kept, key=lambda found: -found.score)
 
     def find(self, frame: Frame, timings: Timings) -> list[Sighting]:
         """For a frame that stands alone."""

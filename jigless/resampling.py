@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from jigless.camera import Camera
+from jigless.errors import JiglessError
 from jigless.geometry import Array, bounding_box
 
 _GRID_STEP = 8
@@ -26,7 +27,7 @@ def pixel_map(source: Camera, target: Camera, source_from_target: Array | None =
 
 
 def remap(image: Array, pixels: Array, interpolation: int = cv2.INTER_LINEAR) -> Array:
-    return cv2.remap(image, pixels, None, interpolation)  # type: ignore[call-overload]
+    return cv2.remap(image, pixels, None, interpolation)
 
 
 def shrink(image: Array, camera: Camera, factor: float) -> tuple[Array, Camera]:
@@ -42,6 +43,8 @@ def shrink(image: Array, camera: Camera, factor: float) -> tuple[Array, Camera]:
 def view_camera(camera: Camera, focal: float) -> Camera:
     """The stereographic camera with this focal length that sees all that `camera` sees."""
     box = bounding_box(Camera.stereographic(1, 1, focal).project(camera.border_rays()))
+    if not np.isfinite(box).all():
+        raise JiglessError("the camera's focal length and principal point give a view that is impossibly wide")
     width, height = (np.ceil((box[2:] - box[:2]) / VIEW_MULTIPLE) * VIEW_MULTIPLE).clip(64, MAX_VIEW_SIDE).astype(int)
     view = Camera.stereographic(int(width), int(height), focal)
     return replace(view, cx=view.cx - (box[0] + box[2]) / 2, cy=view.cy - (box[1] + box[3]) / 2)

@@ -34,7 +34,7 @@ _RAW = {  # bytes per pixel of a row, and the conversion to RGB
 
 def camera_message(camera: Camera) -> pb.Camera:
     lens = pb.LENS_EQUIDISTANT if camera.lens == "equidistant" else pb.LENS_RATIONAL
-    return pb.Camera(**vars(camera) | {"lens": lens})
+    return pb.Camera(**dict(vars(camera), lens=lens))
 
 
 def read_camera_message(message: pb.Camera) -> Camera:

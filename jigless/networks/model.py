@@ -104,7 +104,7 @@ class Model(nn.Module):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        manifest, weights = Manifest.read(folder), {}
+        manifest, weights = Manifest.read(folder), dict[str, Tensor]()
         for name in manifest.shards:
             path = folder / name
             if not path.is_file() or _shard_name(content := path.read_bytes()) != name:

@@ -61,7 +61,7 @@ class Film:
         bodies = []
         for index, (placed, start, end) in enumerate(zip(self._assembly, self._starts, self._ends, strict=True)):
             progress = np.clip((seconds - _PAUSE_SECONDS) / STEP_SECONDS - index + 1, 0, 1) if index else 1
-            pose = _carried(placed.part.centre, start, end, float(progress), 0.17 * self._distance)
+            pose = _carried(placed.part.centre, start, end, float(progress), 0.11 * self._distance)
             paint = Material(np.full(3, (0.42, 0.62, 0.52)[placed.part.id % 3]), 0.5, 0.15)
             bodies.append(Body(placed.part.mesh, pose, paint, placed.part))
         along = seconds / self.seconds

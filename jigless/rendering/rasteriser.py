@@ -108,7 +108,7 @@ class Rasteriser:
             exposure=lighting.exposure,
         )
         depth_map = self._geometry_target(camera.width, camera.height, 2).color_attachments[0]
-        maps = {
+        maps: dict[str, Any] = {
             "depth_map": depth_map,
             "shadow_map": self._shadow_map,
             "environment": self._upload(lighting.environment),
@@ -141,7 +141,9 @@ class Rasteriser:
     def _draw_shadows(self, bodies: Sequence[Body], lighting: Lighting) -> tuple[Array, float]:
         """Fills the shadow map; returns its transform and the size of its texels."""
         casters = [body for body in bodies if body.casts_shadow]
-        centres = np.array([transform_points(body.world_from_mesh, body.mesh.centre) for body in casters] or [[0] * 3])
+        centres = np.array(
+            [transform_points(body.world_from_mesh, body.mesh.centre) for body in casters] or [np.zeros(3)]
+        )
         middle = (centres.min(0) + centres.max(0)) / 2
         reach = np.linalg.norm(centres - middle, axis=1).max() + max((body.mesh.radius for body in casters), default=1)
         lamp_from_world = invert(look_at(middle, middle - lighting.key_direction))

@@ -61,7 +61,8 @@ class SceneSampler:
         self.workspace, self.seed, self._photos = workspace, seed, photos
         self.scale = float(np.median([part.mesh.diameter for part in workspace.parts])) / _CLUTTER_SIZE_M
         self.surface = flat(1.0)
-        self._texture, self._clutter, self._hand = map(cache, (self._new_texture, self._new_clutter, self._new_hand))
+        self._texture, self._hand = cache(self._new_texture), cache(self._new_hand)
+        self._clutter = cache(self._new_clutter)
 
     def scene(self, index: int, camera: Camera, kind: str | None = None) -> Scene:
         rng = default_rng([self.seed, 0, index])
@@ -102,7 +103,7 @@ class SceneSampler:
     def _new_texture(self, index: int) -> Texture:
         rng = default_rng([self.seed, 1, index])
         if self._photos and index % 2:
-            return photo_texture(self._photos[rng.integers(len(self._photos))], rng)
+            return photo_texture(self._photos[int(rng.integers(len(self._photos)))], rng)
         return procedural_texture(rng)
 
     def _new_clutter(self, index: int) -> Mesh:

@@ -14,6 +14,7 @@ inlined = njit(inline="always", fastmath=True, error_model="numpy")
 _NOISE_FLOOR = 1.0  # grey levels per pixel
 _BUSY_GAIN = 1.6
 _MAX_REACH = 12
+_CLEARLY_NEARER = 0.985
 
 
 @compiled
@@ -82,6 +83,14 @@ def _projected(pose: Array, points: Array, view: int, index: int) -> tuple[float
     nx, ny = y * tz - ty, tx - x * tz
     scale = 1 / np.sqrt(nx * nx + ny * ny + 1e-12)
     return ax, ay, az, x, y, depth, nx * scale, ny * scale
+
+
+@inlined
+def _hidden(occluders: Array, across: float, down: float, depth: float) -> bool:
+    """Whether another part is in front of a point, whose place is given in crop widths from the middle."""
+    size = len(occluders)
+    column, row = int((across + 0.5) * size), int((down + 0.5) * size)
+    return bool(0 <= column < size and 0 <= row < size and occluders[row, column] < _CLEARLY_NEARER * depth)
 
 
 @inlined
@@ -154,7 +163,14 @@ def _move(pose: Array, step: Array) -> None:
 
 @compiled
 def align(
-    poses: Array, directions: Array, points: Array, radius: float, edges: Array, focal: float, schedule: Array
+    poses: Array,
+    directions: Array,
+    points: Array,
+    radius: float,
+    edges: Array,
+    occluders: Array,
+    focal: float,
+    schedule: Array,
 ) -> None:
     """Moves `poses` onto the edges. A row of `schedule` is a step: points, reach, sigma (pixels) and damping."""
     middle = (edges.shape[0] - 1) / 2
@@ -166,6 +182,8 @@ def align(
             normal[:], step[:] = 0, 0
             for index in range(count):
                 ax, ay, az, x, y, depth, nx, ny = _projected(pose, points, view, index)
+                if _hidden(occluders, x * focal / len(edges), y * focal / len(edges), depth):
+                    continue
                 distance, strength = _search(edges, focal * x + middle, focal * y + middle, nx, ny, reach, sigma, line)
                 if strength > 0:
                     weight = strength / (1 + (distance / sigma) ** 2)
@@ -186,17 +204,19 @@ def align(
 
 
 @compiled
-def support(poses: Array, directions: Array, points: Array, edges: Array, focal: float, count: int) -> Array:
-    """Per pose, pixels of edge: silhouette in the frame and borne out, creases likewise, and those beyond the frame."""
+def support(
+    poses: Array, directions: Array, points: Array, edges: Array, occluders: Array, focal: float, count: int
+) -> Array:
+    """Per pose, pixels of edge: silhouette in sight and borne out, creases likewise, and those out of sight."""
     middle = (edges.shape[0] - 1) / 2
     line, lengths = np.empty((5, 4), np.float32), np.zeros((len(poses), 5))
     for number, pose in enumerate(poses):
         view = _nearest_view(directions, pose)
         length = points[view, 0, 7] * focal / pose[2, 3] / count
         for index in range(count):
-            _, _, _, x, y, _, nx, ny = _projected(pose, points, view, index)
+            _, _, _, x, y, depth, nx, ny = _projected(pose, points, view, index)
             distance, strength = _search(edges, focal * x + middle, focal * y + middle, nx, ny, 1, 1.0, line)
-            if strength < 0:
+            if strength < 0 or _hidden(occluders, x * focal / len(edges), y * focal / len(edges), depth):
                 lengths[number, 4] += length
             else:
                 kind = 0 if points[view, index, 6] else 2

@@ -1,5 +1,6 @@
 """Close-ups of a frame, free of its lens and turned to face one part, as maps of edges."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -7,12 +8,17 @@ import numpy as np
 
 from jigless.camera import Camera
 from jigless.frame import Frame
-from jigless.geometry import Array, rigid, rotation_to_ray
+from jigless.geometry import Array, rigid, rotation_to_ray, transform_points
+from jigless.parts import Placement
+from jigless.rendering.rasteriser import rasteriser
+from jigless.rendering.stage import Body
 from jigless.resampling import pixel_map, remap, shrink
 from jigless.tracking.align import mark_strength, strongest_gradient
 
 PART_PIXELS = 150  # across the part's bounding sphere
 _MARGIN = 20
+_OCCLUDER_SIZE = 96
+_NO_OCCLUDERS = np.empty((0, 0), np.float32)
 _MOST_MAGNIFICATION = 1.5
 
 
@@ -23,6 +29,7 @@ class Crop:
     # [size, size, 3] each: the gradient, and how much it stands out, from 0 to 1, or -1 beyond the frame.
     fine: Array
     coarse: Array  # at half the size
+    occluders: Array  # the depth of other parts, at any size
 
     def span(self, centre: Array, radius: float) -> float:
         """Pixels across a sphere."""
@@ -36,8 +43,10 @@ class Pyramid:
         self.frame = frame
         self._levels = [(frame.image, frame.camera)]
 
-    def crop(self, centre: Array, radius: float, part_pixels: int = PART_PIXELS) -> Crop:
-        """Round a sphere that is given in the camera's frame."""
+    def crop(
+        self, centre: Array, radius: float, others: Sequence[Placement] = (), part_pixels: int = PART_PIXELS
+    ) -> Crop:
+        """Round a sphere that is given in the camera's frame, like the `others` that may hide it."""
         tangent = radius / np.sqrt(max(centre @ centre - radius**2, 0.25 * radius**2))
         native = self.frame.camera.focal
         focal = float(min(part_pixels / (2 * tangent), _MOST_MAGNIFICATION * native))
@@ -49,9 +58,23 @@ class Pyramid:
         camera_from_crop = rotation_to_ray(centre)
         pixels = pixel_map(camera, Camera.centred(size, size, focal), camera_from_crop)
         close_up = remap(image, pixels)
-        inside = cv2.inRange(pixels, (3, 3), (camera.width - 4, camera.height - 4))  # type: ignore[call-overload]
+        inside = cv2.inRange(pixels, (3, 3), (camera.width - 4, camera.height - 4))
         halved = cv2.resize(close_up, (size // 2, size // 2), interpolation=cv2.INTER_AREA)
-        return Crop(rigid(camera_from_crop.T), focal, _edge_map(close_up, inside), _edge_map(halved, inside[::2, ::2]))
+        edge_maps = (_edge_map(close_up, inside), _edge_map(halved, inside[::2, ::2]))
+        turn = rigid(camera_from_crop.T)
+        bodies = [Body(other.part.mesh, other.pose) for other in others if _may_hide(other, centre, radius)]
+        if not bodies:
+            return Crop(turn, focal, *edge_maps, _NO_OCCLUDERS)
+        small = Camera.centred(_OCCLUDER_SIZE, _OCCLUDER_SIZE, focal * _OCCLUDER_SIZE / size)
+        depth = rasteriser().depth(bodies, small, turn)
+        return Crop(turn, focal, *edge_maps, np.where(depth > 0, depth, np.float32(1e6)))
+
+
+def _may_hide(other: Placement, centre: Array, radius: float) -> bool:
+    place, reach = transform_points(other.pose, other.part.mesh.centre), other.part.mesh.radius
+    near, far = np.sqrt(place @ place), np.sqrt(centre @ centre)
+    apart = place / near - centre / far
+    return bool(near - reach < far + radius and np.sqrt(apart @ apart) < 0.85 * (reach / near + radius / far))
 
 
 def _edge_map(image: Array, inside: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jigless.geometry import Array, invert, rigid
+from jigless.geometry import Array, invert, rigid, tidied
 from jigless.parts import Part
 from jigless.tracking.align import align, support
 from jigless.tracking.crop import Crop
@@ -28,23 +28,23 @@ class Fitter:
         return crop.crop_from_camera @ camera_from_part @ self._part_from_centre
 
     def out_of(self, crop: Crop, crop_from_centre: Array) -> Array:
-        return invert(crop.crop_from_camera) @ crop_from_centre @ invert(self._part_from_centre)
+        return tidied(invert(crop.crop_from_camera) @ crop_from_centre) @ invert(self._part_from_centre)
 
     def approach(self, crop: Crop, poses: Array) -> None:
         """From about a tenth of the part's size away."""
-        align(poses, *self._model, self.radius, crop.coarse, crop.focal / 2, _COARSE)
+        align(poses, *self._model, self.radius, crop.coarse, crop.occluders, crop.focal / 2, _COARSE)
         self.settle(crop, poses)
 
     def settle(self, crop: Crop, poses: Array) -> None:
         """From a few pixels away."""
-        align(poses, *self._model, self.radius, crop.fine, crop.focal, _FINE)
+        align(poses, *self._model, self.radius, crop.fine, crop.occluders, crop.focal, _FINE)
 
     def polish(self, crop: Crop, poses: Array) -> None:
-        align(poses, *self._model, self.radius, crop.fine, crop.focal, _POLISH)
+        align(poses, *self._model, self.radius, crop.fine, crop.occluders, crop.focal, _POLISH)
 
     def support(self, crop: Crop, poses: Array, points: int = POINTS) -> Array:
-        """[n, 5] pixels of edge: silhouette and how much of it is borne out, creases likewise, and out of the frame."""
-        return support(poses, *self._model, crop.fine, crop.focal, points)
+        """[n, 5] pixels of edge: silhouette and how much of it is borne out, creases likewise, and out of sight."""
+        return support(poses, *self._model, crop.fine, crop.occluders, crop.focal, points)
 
 
 def supported_share(lengths: Array) -> Array:

@@ -1,13 +1,13 @@
 """From PoET's rough hypotheses for a box to the pose that the picture bears out best."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from jigless.geometry import Array, transform_points
-from jigless.parts import Part
+from jigless.parts import Part, Placement
 from jigless.proposals import Candidate, Proposal
 from jigless.tracking.crop import Crop, Pyramid
 from jigless.tracking.fitter import Fitter, supported_share
@@ -52,11 +52,13 @@ def edge_evidence(lengths: Array) -> Array:
     return lengths @ CUE_WEIGHTS[:5]
 
 
-def search(pyramid: Pyramid, candidate: Candidate, fitters: Mapping[Part, Fitter]) -> list[Fit]:
+def search(
+    pyramid: Pyramid, candidate: Candidate, fitters: Mapping[Part, Fitter], others: Sequence[Placement]
+) -> list[Fit]:
     """The fits that were tried to the end, the best first."""
     likeliest = candidate.proposals[0]
     radius = fitters[likeliest.part].radius
-    crop = pyramid.crop(likeliest.centre, 1.1 * radius)
+    crop = pyramid.crop(likeliest.centre, 1.1 * radius, others)
     scale = crop.span(likeliest.centre, radius)
     fits = [fit for it in candidate.proposals for fit in _search_part(fitters[it.part], crop, it, scale)]
     return sorted(fits, key=lambda fit: -fit.cues @ CUE_WEIGHTS)

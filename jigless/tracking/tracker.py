@@ -8,10 +8,11 @@ import numpy as np
 
 from jigless.frame import Frame, Sighting
 from jigless.geometry import Array, invert, transform_points
-from jigless.pipeline import Found, Pipeline, same_object
+from jigless.pipeline import Pipeline
 from jigless.timing import Timings, timed
 from jigless.tracking.crop import Pyramid
 from jigless.tracking.fitter import supported_share
+from jigless.tracking.found import Found
 from jigless.tracking.search import edge_evidence, shaken
 
 ACQUISITION_PERIOD = 0.3
@@ -78,20 +79,21 @@ class Tracker:
         return _Acquisition(frame, {track: track.found for track in self._tracks}, result, timings)
 
     def _advance(self, track: _Track, pyramid: Pyramid, head: Array) -> bool:
-        still = head @ track.found.camera_from_part
-        followed = self._follow(pyramid, track.confirmed, np.stack([track.motion @ still, still]))
+        still = head @ track.found.pose
+        followed = self._follow(pyramid, track.confirmed, np.stack([track.motion @ still, still]), track)
         if followed:
             track.found, track.evidence = followed
-            track.motion = track.found.camera_from_part @ invert(still)
+            track.motion = track.found.pose @ invert(still)
         return followed is not None
 
-    def _follow(self, pyramid: Pyramid, known: Found, starts: Array) -> tuple[Found, float] | None:
+    def _follow(self, pyramid: Pyramid, known: Found, starts: Array, own: _Track | None) -> tuple[Found, float] | None:
         """The part's pose near `starts` and the evidence for it, or None if the picture does not bear it out."""
         fitter = self._pipeline.fitters[known.part]
         centre = transform_points(starts[0], known.part.centre)
         if not np.isfinite(pyramid.frame.camera.project(centre)).all():
             return None
-        crop = pyramid.crop(centre, fitter.radius, _PART_PIXELS)
+        others = [track.found for track in self._tracks if track is not own]
+        crop = pyramid.crop(centre, fitter.radius, others, _PART_PIXELS)
         begun = fitter.into(crop, starts)
         poses = np.concatenate([begun[:1], begun])
         fitter.settle(crop, poses[:1])
@@ -106,7 +108,7 @@ class Tracker:
         fitter.polish(crop, best)
         length = fitter.support(crop, best)[0]
         kept = supported_share(length) / known.share
-        if kept < _LOST or length[4] > 2 * (length[0] + length[2]):
+        if kept < _LOST or length[4] > 3 * (length[0] + length[2]):
             return None
         pose = known.part.nearest_equivalent(fitter.out_of(crop, best[0]), starts[-1])
         found = Found(known.part, pose, known.score * min(float(kept), 1.0), float(supported_share(length)))
@@ -118,15 +120,15 @@ class Tracker:
             track.unconfirmed += 1
         then = {track: found for track, found in acquisition.tracks_then.items() if track in self._tracks}
         for found in acquisition.result.result():
-            rival = next((track for track in then if same_object(found, then[track], acquisition.frame.camera)), None)
+            rival = next((track for track in then if found.is_same_object(then[track], acquisition.frame.camera)), None)
             if rival and _agree(found, then[rival]):
                 rival.confirmed, rival.unconfirmed = replace(found, share=then[rival].share), 0
                 continue
             # The search was of an older frame. Since then the part moved with the head, or as a tracked part did.
             motions = [_head_motion(acquisition.frame, pyramid.frame)]
             if guide := rival or next(iter(then), None):
-                motions.insert(0, guide.found.camera_from_part @ invert(then[guide].camera_from_part))
-            if not (followed := self._follow(pyramid, found, np.array(motions) @ found.camera_from_part)):
+                motions.insert(0, guide.found.pose @ invert(then[guide].pose))
+            if not (followed := self._follow(pyramid, found, np.array(motions) @ found.pose, rival)):
                 continue
             now, evidence = followed
             if rival is None:
@@ -138,7 +140,7 @@ class Tracker:
                 rival.found, rival.confirmed, rival.evidence = now, replace(found, share=now.share), evidence
         kept: list[_Track] = []
         for track in sorted(self._tracks, key=lambda track: (track.unconfirmed, track.id)):
-            doubled = any(same_object(track.found, other.found, camera) for other in kept)
+            doubled = any(track.found.is_same_object(other.found, camera) for other in kept)
             if track.unconfirmed < _UNCONFIRMED_SEARCHES and not doubled:
                 kept.append(track)
         self._tracks = sorted(kept, key=lambda track: track.id)
@@ -147,7 +149,7 @@ class Tracker:
 def _agree(first: Found, second: Found) -> bool:
     if first.part is not second.part:
         return False
-    angle, distance = first.part.pose_error(first.camera_from_part, second.camera_from_part)
+    angle, distance = first.part.pose_error(first.pose, second.pose)
     return angle < _SAME_POSE and distance < 0.1 * first.part.mesh.diameter
 
 

@@ -35,7 +35,7 @@ def bench(
         options = ["--no-window", f"--results={results}", f"--overlay={'drawn' if drawn else 'primitives'}"]
         play(workspace, video, camera, options if live else [*options, "--every-frame"])
         rows = [json.loads(line) for line in results.read_text().splitlines()]
-    report = summarise(rows) | {
+    report: dict[str, Any] = summarise(rows) | {
         "frame_size": [CAMERA.width, CAMERA.height],
         "host": f"{platform.machine()}, {os.cpu_count()} cores",
     }

@@ -2,10 +2,8 @@
 
 import asyncio
 import hmac
-import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -89,7 +87,7 @@ async def host(
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)
     if place.attached:
-        threading.Thread(target=_await_closed_input, daemon=True).start()
+        loop.add_reader(sys.stdin, stop.set)
 
     async def check_health() -> bool:
         serving = all([await peer.is_serving() for peer in needs])
@@ -106,10 +104,7 @@ async def host(
             await asyncio.wait_for(stop.wait(), 1.0 if serving else 0.1)
             break
         serving = await check_health()
+    if place.attached:
+        loop.remove_reader(sys.stdin)
     await checks.enter_graceful_shutdown()
     await server.stop(_GRACE_SECONDS)
-
-
-def _await_closed_input() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os.kill(os.getpid(), signal.SIGTERM)

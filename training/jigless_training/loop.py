@@ -82,7 +82,7 @@ def train(workspace: Workspace, plan: Plan, out: Path) -> None:
             broken = ", ".join(name for name, value in losses.items() if not torch.isfinite(value))
             raise JiglessError(f"training stopped at {progress:.0%}: the {broken} loss is not finite")
         optimiser.step(loss, progress)
-        sums.update({name: value.detach() for name, value in losses.items()})  # type: ignore[misc]
+        sums.update({name: value.detach() for name, value in losses.items()})
         now, steps, tiles = time.monotonic(), steps + 1, tiles + len(batch.images)
         progress = 1.0 if now >= ends else first_progress + (1 - first_progress) * (now - begun) / (ends - begun)
         if now - reported > _REPORT_SECONDS or progress == 1:

@@ -35,7 +35,7 @@ float key_visibility(vec3 normal, vec2 spin) {
     float lit = 0.0;
     for (int tap = 0; tap < TAPS; tap++) {
         vec2 offset = shadow_softness * spiral(tap, spin);
-        lit += step(spot.z + dot(slope, offset) - 1.0 / size, fetch(shadow_map, spot.xy * size + offset));
+        lit += step(min(spot.z + dot(slope, offset) - 1.0 / size, 1.0), fetch(shadow_map, spot.xy * size + offset));
     }
     return lit / float(TAPS);
 }

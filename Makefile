@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# Without an NVIDIA driver, prefer a CPU build of torch: the CUDA one is several gigabytes.
+CPU_TORCH := torch==2.13.0+cpu
+PROTOC = $(BIN)/python -m grpc_tools.protoc -I protos --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) \
+	protos/jigless/v1/*.proto
+
+.PHONY: demo test lint stubs kit weights
+
+demo: .venv/host.stamp
+	$(BIN)/jigless demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	.tools/bin/buf lint
+	.tools/bin/docker-compose --profile '*' config --quiet
+	.tools/bin/docker-compose --profile '*' -f docker-compose.yml -f docker-compose.gpu.yml config --quiet
+	promtool check config services/prometheus.yml
+	rm -rf build/stubs && mkdir -p build/stubs && $(call PROTOC,build/stubs)
+	diff -r -x __pycache__ -x __init__.py build/stubs/jigless/v1 jigless/v1 || { echo 'run `make stubs`'; exit 1; }
+
+stubs: .venv/dev.stamp
+	$(call PROTOC,.)
+
+kit: .venv/host.stamp
+	$(BIN)/python -m jigless.kit.design jigless/kit/demo
+
+weights: .venv/host.stamp
+	$(BIN)/jigless train demo --minutes 112 --scenes 28000 --out jigless/kit/demo/model
+
+.venv/host.stamp: pyproject.toml
+	scripts/system-packages libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libsm6 libxext6 python3-venv
+	$(PYTHON) -m venv .venv
+	command -v nvidia-smi || $(BIN)/pip install --quiet --retries 0 '$(CPU_TORCH)' \
+		|| $(BIN)/pip install --quiet --retries 0 '$(CPU_TORCH)' --index-url https://download.pytorch.org/whl/cpu \
+		|| echo 'No CPU build of torch was found, so the default one is installed.'
+	$(BIN)/pip install --quiet --editable '.[host]'
+	touch $@
+
+.venv/dev.stamp: .venv/host.stamp
+	scripts/system-packages g++ prometheus xauth xvfb
+	scripts/conda-tools buf docker-compose
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

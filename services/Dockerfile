@@ -1,0 +1,21 @@
+# One image runs each of the four services, and the batch jobs.
+ARG BASE=python:3.12-slim-bookworm
+FROM ${BASE}
+
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 \
+    && rm -rf /var/lib/apt/lists/*
+
+# The GPU override sets this to PyPI, whose torch is a CUDA build.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+RUN pip install --no-cache-dir --index-url "${TORCH_INDEX}" "torch>=2.11"
+
+COPY . /source
+RUN pip install --no-cache-dir "/source[host]" && rm -rf /source
+
+# A new named volume takes its owner from these folders.
+RUN useradd --uid 10001 --create-home jigless \
+    && install -d -o jigless -m 700 /state /state/jigless /state/jigless/gateway /state/jigless/inner /cache
+ENV XDG_STATE_HOME=/state XDG_CACHE_HOME=/cache NUMBA_CACHE_DIR=/cache/numba
+USER 10001
+ENTRYPOINT ["jigless"]
