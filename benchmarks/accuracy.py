@@ -7,7 +7,7 @@ import numpy as np
 import typer
 from jigless_client.client import Client, Result
 from jigless_services.cluster import Cluster
-from jigless_training.scoring import Tally
+from jigless_training.evaluation.tally import Tally
 
 from jigless.camera import Camera
 from jigless.errors import JiglessError
@@ -44,11 +44,11 @@ def main(workspace: str = "demo", frames: int = 100, seed: int = 2027, photos: P
             counts = [len(checked(result).parts) for result in results]
             print(json.dumps({"photos": len(counts), "false_parts": sum(counts), "clean_photos": counts.count(0)}))
         for number, (name, camera) in enumerate(CAMERAS.items()):
-            tally, latencies = Tally(opened.listing.working_distance_m), []
+            tally, latencies = Tally(opened.parts, 0.5, opened.listing.working_distance_m), []
             for index in range(number * frames, (number + 1) * frames):
                 photo = photograph(sampler.scene(index, camera), camera)
                 result = checked(client.ask(add_sensor_noise(photo.image, rng), camera))
-                tally.add(result.parts, photo.truths, camera)
+                tally.add(result.parts, photo.labels(camera))
                 latencies.append(1000 * result.latency)
             if latencies:
                 print(

@@ -66,6 +66,10 @@ class Camera:
         """Pixels per radian on the optical axis."""
         return float(np.sqrt(self.fx * self.fy) / (1 + self.xi))
 
+    @property
+    def matrix(self) -> Array:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], float)
+
     def resized(self, width: int, height: int) -> Self:
         """The same camera delivering another resolution."""
         if (width, height) == (self.width, self.height):

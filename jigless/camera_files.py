@@ -60,7 +60,7 @@ def read_camera(path: Path) -> Camera:
 
 def write_camera(path: Path, camera: Camera) -> None:
     """In ROS's layout."""
-    matrix = _Matrix([camera.fx, 0, camera.cx, 0, camera.fy, camera.cy, 0, 0, 1], 3, 3)
+    matrix = _Matrix(camera.matrix.ravel().tolist(), 3, 3)
     distortion = _Matrix(list(camera.distortion), 1, len(camera.distortion))
     written = _Calibration(camera.width, camera.height, matrix, distortion, "rational_polynomial", xi=camera.xi)
     if camera.lens == "equidistant":

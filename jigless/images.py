@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import cv2
@@ -49,3 +50,17 @@ def encode_jpeg(image: Array, quality: int = 90) -> bytes:
     return cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[
         1
     ].tobytes()
+
+
+def write_image(path: Path, image: Array) -> None:
+    """RGB, or one channel."""
+    path.write_bytes(cv2.imencode(path.suffix, image[..., ::-1] if image.ndim == 3 else image)[1].tobytes())
+
+
+def contact_sheet(pictures: Sequence[Array], columns: int) -> Array:
+    height, width = pictures[0].shape[:2]
+    columns = min(columns, len(pictures))
+    sheet = np.zeros((-(-len(pictures) // columns) * height, columns * width, 3), np.uint8)
+    for index, picture in enumerate(pictures):
+        sheet[index // columns * height :, index % columns * width :][:height, :width] = picture
+    return sheet

@@ -1,11 +1,16 @@
 """Where derived files live, and writing files so that a kill never leaves half of one."""
 
 import os
+import re
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import platformdirs
+
+from jigless.errors import JiglessError
 
 
 def cache_folder(*names: str) -> Path:
@@ -36,3 +41,25 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o666, replace: boo
                 path.hardlink_to(draft)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """A folder to fill, which appears at `path` only once it is whole."""
+    path = path.resolve()
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise JiglessError(f"{path} already exists, and is left as it is")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as scratch:
+        (draft := Path(scratch, "draft")).mkdir()
+        yield draft
+        if not path.exists():
+            draft.rename(path)
+            return
+        for made in draft.iterdir():  # the empty folder may be someone's working directory
+            made.rename(path / made.name)
+
+
+def file_stem(name: str) -> str:
+    """A user's text, made safe for a file's name."""
+    return re.sub(r"[^\w-]+", "_", name).strip("_")[:50]

@@ -21,6 +21,7 @@ class VideoSource:
     def __init__(self, source: str, size: tuple[int, int] | None = None) -> None:
         """`size` is asked of a device."""
         self.is_file = Path(source).is_file()
+        self._is_device = not self.is_file and "://" not in source
         # A URL may hold a password, which must not reach a message or a result.
         self.name = (urlsplit(source).hostname or "the URL") if "://" in source else source
         if not (self.is_file or source.isdecimal() or "://" in source or Path(source).is_char_device()):
@@ -29,7 +30,7 @@ class VideoSource:
         self._capture = cv2.VideoCapture(int(source) if source.isdecimal() and not self.is_file else source)
         if not self._capture.isOpened():
             raise JiglessError(f"{self.name}: cannot be opened as a camera or a video")
-        if size and not self.is_file:
+        if size and self._is_device:
             self._capture.set(cv2.CAP_PROP_FRAME_WIDTH, size[0])
             self._capture.set(cv2.CAP_PROP_FRAME_HEIGHT, size[1])
 
@@ -44,7 +45,7 @@ class VideoSource:
                 yield seconds, cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
         finally:
             self._capture.release()
-        if not (count and self.is_file):
+        if not count or self._is_device:
             raise JiglessError(f"{self.name}: gave no more pictures after {count}")
 
 

@@ -76,6 +76,10 @@ class Workspace:
     def model_folder(self) -> Path:
         return self.folder / "model"
 
+    def output_folder(self, name: str) -> Path:
+        """Where results go by default: in the workspace, but never inside the installed package."""
+        return Path(f"demo-{name}") if self.folder == DEMO else self.folder / name
+
     def mesh_path(self, entry: PartEntry) -> Path:
         return self.folder / entry.mesh.replace("\\", "/")
 

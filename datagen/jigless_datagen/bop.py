@@ -2,27 +2,30 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from jigless.camera import Camera
-from jigless.geometry import Array, bounding_box
+from jigless.geometry import Array, bounding_box, invert, transform_points
+from jigless.images import write_image
 from jigless.parts import Part
-from jigless.rendering.simulated_camera import Photograph
+from jigless.rendering.rasteriser import rasteriser
+from jigless.rendering.simulated_camera import Photograph, Truth
+from jigless.rendering.stage import Body
 
-DEPTH_SCALE = 0.1  # millimetres per count
+DEPTH_SCALE = 0.1  # millimetres per count; depths beyond 6.55 m are written as missing
 
 
 def write_models(folder: Path, parts: Sequence[Part]) -> None:
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     info: dict[int, Any] = {}
     for part in parts:
         shape = part.mesh.shape.copy().apply_scale(1000)
         shape.export(folder / f"obj_{part.id:06d}.ply", encoding="ascii", vertex_normal=True)
-        info[part.id] = {"diameter": 1000 * part.mesh.diameter}
+        info[part.id] = {"name": part.name, "diameter": 1000 * part.mesh.diameter}
         for axis, least, size in zip("xyz", shape.bounds[0], shape.extents, strict=True):
             info[part.id] |= {f"min_{axis}": least, f"size_{axis}": size}
         if discrete := [_in_millimetres(np.array(matrix)).ravel().tolist() for matrix in part.symmetries.discrete]:
@@ -37,35 +40,53 @@ def write_camera(path: Path, camera: Camera) -> None:
     path.write_text(json.dumps(fields | {"depth_scale": DEPTH_SCALE}))
 
 
-def write_scene(folder: Path, camera: Camera, photos: Iterable[Photograph]) -> None:
-    for name in ("rgb", "depth", "mask_visib"):
+def write_scene(folder: Path, camera: Camera, shots: Iterable[tuple[Photograph, Array]]) -> int:
+    """`shots` are photographs with their `world_from_camera`. Returns how many there were."""
+    for name in ("rgb", "depth", "mask", "mask_visib"):
         (folder / name).mkdir(parents=True)
     tables: dict[str, dict[int, Any]] = {"scene_camera": {}, "scene_gt": {}, "scene_gt_info": {}}
-    for number, photo in enumerate(photos):
+    for number, (photo, world_from_camera) in enumerate(shots):
         counts = (photo.geometry.depth * 1000 / DEPTH_SCALE).round()
-        _write_png(folder / "rgb" / f"{number:06d}.png", photo.image[..., ::-1])
-        _write_png(folder / "depth" / f"{number:06d}.png", np.where(counts < 2**16, counts, 0).astype(np.uint16))
-        matrix = [camera.fx, 0, camera.cx, 0, camera.fy, camera.cy, 0, 0, 1]
-        tables["scene_camera"][number] = {"cam_K": matrix, "depth_scale": DEPTH_SCALE}
-        poses, infos = tables["scene_gt"].setdefault(number, []), tables["scene_gt_info"].setdefault(number, [])
+        depth = np.where(counts < 2**16, counts, 0).astype(np.uint16)
+        write_image(folder / "rgb" / f"{number:06d}.png", photo.image)
+        write_image(folder / "depth" / f"{number:06d}.png", depth)
+        lens = {"cam_K": camera.matrix.ravel().tolist(), "depth_scale": DEPTH_SCALE}
+        tables["scene_camera"][number] = lens | _pose_fields("w2c", invert(world_from_camera))
+        tables["scene_gt"][number] = [
+            {"obj_id": it.part.id} | _pose_fields("m2c", it.camera_from_part) for it in photo.truths
+        ]
+        tables["scene_gt_info"][number] = infos = []
         for index, truth in enumerate(photo.truths):
-            mask, pose = photo.geometry.ids == truth.body_id, _in_millimetres(truth.camera_from_part)
-            _write_png(folder / "mask_visib" / f"{number:06d}_{index:06d}.png", 255 * mask.astype(np.uint8))
-            poses.append(
-                {"obj_id": truth.part.id, "cam_R_m2c": pose[:3, :3].ravel().tolist(), "cam_t_m2c": pose[:3, 3].tolist()}
-            )
-            seen = int(mask.sum())
+            seen = photo.geometry.ids == truth.body_id
+            whole = seen | (rasteriser().depth([Body(truth.part.mesh, truth.camera_from_part)], camera, np.eye(4)) > 0)
+            for name, mask in (("mask", whole), ("mask_visib", seen)):
+                write_image(folder / name / f"{number:06d}_{index:06d}.png", 255 * mask.view(np.uint8))
             infos.append(
-                {
-                    "bbox_obj": _sized(truth.part.box(truth.camera_from_part, camera)),
-                    "bbox_visib": _sized(bounding_box(np.argwhere(mask)[:, ::-1])),
-                    "px_count_all": round(seen / truth.visible_fraction),
-                    "px_count_visib": seen,
-                    "visib_fract": truth.visible_fraction,
-                }
+                _info(truth, camera, world_from_camera, seen) | {"px_count_valid": int((depth[whole] > 0).sum())}
             )
     for name, table in tables.items():
         (folder / f"{name}.json").write_text(json.dumps(table))
+    return len(tables["scene_gt"])
+
+
+def _info(truth: Truth, camera: Camera, world_from_camera: Array, seen: Array) -> dict[str, Any]:
+    in_world = transform_points(world_from_camera @ truth.camera_from_part, truth.part.mesh.hull_points)
+    xs, ys, zs = bounding_box(in_world).reshape(2, 3).T
+    corners = np.array([(x, y, z) for z, x, y in product(zs, xs, ys)])
+    pixels = camera.project(transform_points(invert(world_from_camera), corners))
+    return {
+        "bbox_obj": _sized(truth.part.box(truth.camera_from_part, camera)),
+        "bbox_visib": _sized(bounding_box(np.argwhere(seen)[:, ::-1])),
+        "px_count_all": round(seen.sum() / truth.visible_fraction),
+        "px_count_visib": int(seen.sum()),
+        "visib_fract": truth.visible_fraction,
+        "bbox_3d_world": (1000 * corners).round(3).tolist(),
+        "bbox_3d_pixels": [pixel.round(2).tolist() if np.isfinite(pixel).all() else None for pixel in pixels],
+    }
+
+
+def _pose_fields(name: str, pose: Array) -> dict[str, Any]:
+    return {f"cam_R_{name}": pose[:3, :3].ravel().tolist(), f"cam_t_{name}": (1000 * pose[:3, 3]).tolist()}
 
 
 def _in_millimetres(transform: Array) -> Array:
@@ -77,7 +98,3 @@ def _in_millimetres(transform: Array) -> Array:
 def _sized(box: Array) -> list[int]:
     left, top, right, bottom = box.round().astype(int).tolist()
     return [left, top, right - left, bottom - top]
-
-
-def _write_png(path: Path, pixels: Array) -> None:
-    path.write_bytes(cv2.imencode(".png", pixels)[1].tobytes())

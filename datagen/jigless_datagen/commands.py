@@ -1,47 +1,62 @@
-"""`jigless generate`."""
+"""`jigless generate` and `convert`."""
 
-import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from jigless.commands.options import WorkspaceName
 from jigless.errors import JiglessError
 
-log = logging.getLogger(__name__)
-FRAMES_PER_SCENE = 100
-
 
 def generate(
     workspace: WorkspaceName,
-    out: Annotated[Path, typer.Option(help="A new or empty folder for the dataset.")] = Path("dataset"),
-    frames: Annotated[int, typer.Option(min=1)] = 100,
-    camera: Annotated[
-        Path | None, typer.Option(help="A pinhole camera file.", show_default="640x480, f = 1066")
-    ] = None,
-    seed: Annotated[int, typer.Option(min=1000, help="Seeds below 1000 belong to training.")] = 1000,
+    out: Annotated[Path | None, typer.Option(help="The dataset's folder.", show_default="WORKSPACE/dataset")] = None,
+    recipe: Annotated[Path | None, typer.Option(help="A YAML recipe; the options below override it.")] = None,
+    sequences: Annotated[int | None, typer.Option(min=1, max=999_999, show_default="40")] = None,
+    renderer: Annotated[Literal["blender", "fast"] | None, typer.Option(show_default="blender")] = None,
+    quality: Annotated[Literal["draft", "realistic"] | None, typer.Option(show_default="draft")] = None,
+    seed: Annotated[int | None, typer.Option(min=0, max=2**31, show_default="0")] = None,
 ) -> None:
-    """Render labelled frames of the parts with the fast renderer, as a BOP test set."""
-    from jigless.camera import Camera
-    from jigless.camera_files import read_camera
-    from jigless.rendering.scenes import SceneSampler
-    from jigless.rendering.simulated_camera import photograph
-    from jigless.workspace import Workspace
-    from jigless_datagen import bop
+    """Render labelled sequences of the parts as a BOP dataset. Run it again to go on after a stop."""
+    import msgspec
 
-    opened, lens = Workspace.open(workspace), read_camera(camera) if camera else Camera.centred(640, 480, 1066)
-    if not lens.is_pinhole:
-        raise JiglessError(f"{camera}: has lens distortion, which BOP's layout cannot record")
-    if out.exists() and any(out.iterdir()):
-        raise JiglessError(f"{out} is not empty")
-    sampler = SceneSampler(opened, seed)
-    bop.write_models(out / "models", opened.parts)
-    bop.write_camera(out / "camera.json", lens)
-    for scene, first in enumerate(range(0, frames, FRAMES_PER_SCENE)):
-        indices = range(first, min(first + FRAMES_PER_SCENE, frames))
-        bop.write_scene(
-            out / "test" / f"{scene:06d}", lens, (photograph(sampler.scene(it, lens), lens) for it in indices)
-        )
-        log.info("%d of %d frames", indices.stop, frames)
+    from jigless.settings import read_settings
+    from jigless.workspace import Workspace
+    from jigless_datagen.generator import generate_dataset
+    from jigless_datagen.recipe import Recipe
+
+    opened, settings = Workspace.open(workspace), read_settings(recipe, Recipe) if recipe else Recipe()
+    scenes = [(recipe.parent / name).resolve() for name in settings.blend_files] if recipe else []
+    if missing := [path for path in scenes if not path.is_file()]:
+        raise JiglessError(f"{recipe}: there is no {missing[0]}")
+    options = {"sequences": sequences, "renderer": renderer, "quality": quality, "seed": seed}
+    given = {name: value for name, value in options.items() if value is not None}
+    try:
+        settings = msgspec.convert(msgspec.to_builtins(settings) | given | {"blend_files": [*map(str, scenes)]}, Recipe)
+    except msgspec.ValidationError as error:
+        raise JiglessError(str(error)) from error
+    out = out or opened.output_folder("dataset")
+    generate_dataset(opened, settings, out)
+    typer.echo(out)
+
+
+def convert(
+    dataset: Annotated[Path, typer.Argument(help="A BOP dataset, with its models folder.")],
+    out: Annotated[Path, typer.Argument(help="A folder that does not exist yet.")],
+    to: Annotated[Literal["yolo", "coco", "ycbv"], typer.Option(help="The layout to write.")],
+) -> None:
+    """Write a BOP dataset as YOLO, COCO or YCB-Video."""
+    from jigless.datasets import Dataset, read_models_info, splits_of
+    from jigless.storage import new_folder
+    from jigless_datagen.converters import CONVERTERS
+
+    splits = {folder.name: Dataset(folder) for folder in splits_of(dataset)}
+    names = {
+        part_id: info.name or f"obj_{part_id:06d}" for part_id, info in read_models_info(dataset / "models").items()
+    }
+    for split in splits.values():
+        split.check_part_ids(set(names))
+    with new_folder(out) as draft:
+        CONVERTERS[to](splits, names, dataset / "models", draft)
     typer.echo(out)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jigless.geometry import Array, transform_points
-from jigless.parts import Placement
+from jigless.parts import Part, Placement
 from jigless.rendering.rasteriser import close_up, rasteriser
 from jigless.rendering.stage import Body
 from jigless.tracking.edges import edges_of
@@ -17,6 +17,10 @@ _DEPTH_SIZE = 128
 _PIECES_PER_SEGMENT = 12  # short enough to bend with a fisheye lens
 
 
+def part_colour(part: Part) -> int:
+    return PART_COLOURS[(part.id - 1) % len(PART_COLOURS)]
+
+
 def primitives(placements: Sequence[Placement]) -> pb.Primitives:
     """`placements` are in the camera's frame. Edges that any of them hides are left out."""
     drawing = pb.Primitives()
@@ -26,7 +30,7 @@ def primitives(placements: Sequence[Placement]) -> pb.Primitives:
     spans = np.arcsin(np.minimum(np.array([body.mesh.radius for body in bodies]) / distances, 1))
     apart = np.arccos((centres @ centres.T / np.outer(distances, distances)).clip(-1, 1))
     for placed, centre, overlaps in zip(placements, centres, apart < spans + spans[:, None], strict=True):
-        part, colour = placed.part, PART_COLOURS[(placed.part.id - 1) % len(PART_COLOURS)]
+        part, colour = placed.part, part_colour(placed.part)
         hull = transform_points(placed.pose, part.mesh.hull_points)
         outline = _outline(placed, hull, [bodies[index] for index in np.flatnonzero(overlaps)])
         drawing.lines.add(kind=pb.LINE_KIND_OUTLINE, colour=colour, segments=outline.ravel().tolist())

@@ -1,10 +1,12 @@
 """Random bench scenes: loose parts, partial assemblies, parts in the air, or no parts at all."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Annotated
 
+import msgspec
 import numpy as np
 from numpy.random import Generator, default_rng
 from scipy.spatial.transform import Rotation
@@ -18,10 +20,35 @@ from jigless.rendering.stage import Body, Lighting, Material, Texture
 from jigless.rendering.textures import photo_texture, procedural_texture, random_colour
 from jigless.workspace import Workspace
 
-KINDS = {"loose": 0.33, "assembly": 0.27, "airborne": 0.33, "empty": 0.07}
 _TEXTURES, _CLUTTER, _HANDS = 600, 900, 12
 _CLUTTER_SIZE_M = 0.085  # the median part that the clutter's sizes suit
 _UP = (0, 0, 1)
+
+
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=60)]
+
+
+class Mix(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How common each kind of scene is, and what is in one. Counts are [least, most], as far as there is room."""
+
+    loose: Share = 0.33
+    assembly: Share = 0.27
+    airborne: Share = 0.33
+    empty: Share = 0.07
+    parts: tuple[Count, Count] = (4, 12)
+    occluders: tuple[Count, Count] = (0, 6)
+    hands: Share = 0.2
+
+    def __post_init__(self) -> None:
+        if not self.loose + self.assembly + self.airborne + self.empty:
+            raise ValueError("at least one kind of scene needs a share")
+        if self.parts[0] > self.parts[1] or self.occluders[0] > self.occluders[1]:
+            raise ValueError("counts are [least, most]")
+
+    def kind(self, rng: Generator) -> str:
+        shares = np.array([self.loose, self.assembly, self.airborne, self.empty])
+        return str(rng.choice(["loose", "assembly", "airborne", "empty"], p=shares / shares.sum()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +56,7 @@ class Scene:
     bodies: list[Body]
     lighting: Lighting
     world_from_camera: Array
+    focus: Array = field(default_factory=lambda: np.zeros(3))  # the point that things are gathered round
 
 
 def flat(size: float) -> Mesh:
@@ -57,7 +85,8 @@ def lying_assembly(assembly: Sequence[Placement], spot: Array, heading: float) -
 class SceneSampler:
     """Scene `index` depends on `seed` and `index` alone. Each seed has its own textures and clutter."""
 
-    def __init__(self, workspace: Workspace, seed: int, photos: Sequence[Path] = ()) -> None:
+    def __init__(self, workspace: Workspace, seed: int, photos: Sequence[Path] = (), mix: Mix | None = None) -> None:
+        self.mix = mix or Mix()
         self.workspace, self.seed, self._photos = workspace, seed, photos
         self.scale = float(np.median([part.mesh.diameter for part in workspace.parts])) / _CLUTTER_SIZE_M
         self.surface = flat(1.0)
@@ -66,11 +95,14 @@ class SceneSampler:
 
     def scene(self, index: int, camera: Camera, kind: str | None = None) -> Scene:
         rng = default_rng([self.seed, 0, index])
-        kind = kind or str(rng.choice(list(KINDS), p=list(KINDS.values())))
+        kind = kind or self.mix.kind(rng)
         layout = _Layout(self, rng, camera, kind)
-        bench = self._backdrop_material(rng)
+        bench = self.backdrop_material(rng)
         return Scene(
-            layout.bodies + self._room(rng, layout, bench), self._lighting(rng, bench), layout.world_from_camera
+            layout.bodies + self._room(rng, layout, bench),
+            self._lighting(rng, bench),
+            layout.world_from_camera,
+            layout.focus,
         )
 
     def texture(self, rng: Generator) -> Texture:
@@ -113,7 +145,7 @@ class SceneSampler:
     def _new_hand(self, index: int) -> Mesh:
         return random_hand(default_rng([self.seed, 3, index]))
 
-    def _backdrop_material(self, rng: Generator) -> Material:
+    def backdrop_material(self, rng: Generator) -> Material:
         strength = 1.0 if rng.random() < 0.75 else rng.uniform(0, 0.4)
         tint = rng.uniform(0.7, 1, 3) if strength == 1 else random_colour(rng) ** 2
         repeats = np.exp(rng.uniform(0, 2.1)) / self.scale
@@ -124,7 +156,7 @@ class SceneSampler:
         size = 2 * layout.far * rng.uniform(2, 4)
         wall = layout.world_from_camera @ rigid(rotation_about((1, 0, 0), np.pi), (0, 0, size))
         table = rigid(rotation_about(_UP, rng.uniform(0, 7)), (*rng.normal(0, 0.1 * layout.far, 2), 0))
-        surfaces = [(table, size * 0.6, bench, 1.0), (wall, 30 * size, self._backdrop_material(rng), 0.2)]
+        surfaces = [(table, size * 0.6, bench, 1.0), (wall, 30 * size, self.backdrop_material(rng), 0.2)]
         return [
             Body(
                 self.surface,
@@ -169,22 +201,23 @@ class _Layout:
         self._distance = rng.uniform(self.near * 1.1, self.far)
         eye = direction(rng.uniform(0, 7), np.arcsin(rng.uniform(0.3, 1))) * self._distance
         lift = np.array([0, 0, self._airborne * self._distance * rng.uniform(0.25, 0.6)])
-        self.world_from_camera = look_at(eye + lift, lift, rng.normal(0, 0.15))
+        self.focus, self.world_from_camera = lift, look_at(eye + lift, lift, rng.normal(0, 0.15))
+        mix = sampler.mix
         shared = sampler.part_material(rng) if rng.random() < 0.5 else None
         self._paint = lambda: shared or sampler.part_material(rng)
 
-        for _ in range(rng.integers(0, 3)):
+        for _ in range(rng.integers(0, min(mix.occluders[1], 2) + 1)):
             self._add_clutter()
         if kind == "assembly" and sampler.workspace.assembly:
             self._add_assembly()
         parts = sampler.workspace.parts
         weights = np.array([part.count**0.3 for part in parts])
-        for _ in range(0 if kind == "empty" else rng.integers(4, 13)):
+        for _ in range(0 if kind == "empty" else rng.integers(*mix.parts, endpoint=True)):
             part = parts[rng.choice(len(parts), p=weights / weights.sum())]
             self._add(part.mesh, self._paint(), part)
-        for _ in range(rng.integers(0, 16 if kind == "empty" else 7)):
+        for _ in range(rng.integers(mix.occluders[0], int(mix.occluders[1] * (2.5 if kind == "empty" else 1)) + 1)):
             self._add_clutter()
-        if rng.random() < 0.2:
+        if rng.random() < mix.hands:
             self._add_hand()
 
     def _add_clutter(self) -> None:
@@ -201,7 +234,7 @@ class _Layout:
         else:
             sides, chances = mesh.resting_faces
             pose = lying(mesh, sides[rng.choice(len(sides), p=chances)], spot, rng.uniform(0, 7))
-        self.bodies.append(Body(mesh, pose, material, part))
+        self.bodies.append(Body(mesh, pose, material, part, rests_loose=not self._airborne))
 
     def _free_spot(self, radius: float, margin: float = 0.02) -> Array | None:
         rng, camera, eye = self._rng, self._camera, self.world_from_camera[:3, 3]

@@ -1,5 +1,6 @@
 """Photographs of a scene through any lens, with the truth about the parts in them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jigless.camera import Camera
+from jigless.datasets import Label
 from jigless.geometry import Array, bounding_box, invert, transform_points
 from jigless.mesh import Mesh
 from jigless.parts import Part
@@ -24,8 +26,7 @@ class Truth:
     part: Part
     camera_from_part: Array
     body_id: int
-    solid_angle: float  # of the whole silhouette, hidden and out of the picture or not
-    visible_fraction: float
+    visible_fraction: float  # of the whole silhouette, in the picture or not
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,12 @@ class Photograph:
     image: Array  # RGB
     geometry: Geometry
     truths: list[Truth]
+
+    def labels(self, camera: Camera) -> list[Label]:
+        return [
+            Label(it.part.id, it.camera_from_part, it.part.box(it.camera_from_part, camera), it.visible_fraction)
+            for it in self.truths
+        ]
 
 
 def photograph(scene: Scene, camera: Camera) -> Photograph:
@@ -43,20 +50,33 @@ def photograph(scene: Scene, camera: Camera) -> Photograph:
         image = remap(image, lens)
         maps = (geometry.depth, geometry.ids, np.ascontiguousarray(geometry.coordinates))
         geometry = Geometry(*(remap(values, lens, cv2.INTER_NEAREST) for values in maps))
-    seen = np.bincount(geometry.ids.ravel(), pixel_solid_angles(camera).ravel(), len(scene.bodies) + 1)
+    return Photograph(image, geometry, truths_of(scene.bodies, camera, camera_from_world, geometry.ids))
+
+
+def truths_of(bodies: Sequence[Body], camera: Camera, camera_from_world: Array, ids: Array) -> list[Truth]:
+    """The parts that show in a picture of body ids."""
+    seen = np.bincount(ids.ravel(), pixel_solid_angles(camera).ravel(), len(bodies) + 1)
     truths = []
-    for body_id, body in enumerate(scene.bodies, 1):
+    for body_id, body in enumerate(bodies, 1):
         if body.part and seen[body_id]:
             pose = camera_from_world @ body.world_from_mesh
             whole = _solid_angle(body.mesh, pose)
-            truths.append(Truth(body.part, pose, body_id, whole, min(seen[body_id] / whole, 1.0)))
-    return Photograph(image, geometry, truths)
+            truths.append(Truth(body.part, pose, body_id, min(float(seen[body_id]) / whole, 1.0)))
+    return truths
 
 
 def add_sensor_noise(image: Array, rng: Generator, sigma: float = 2.0, blur: float = 0.5) -> Array:
     """A webcam's softness and grain."""
     soft = cv2.GaussianBlur(image.astype(np.float32), (0, 0), blur)
     return (soft + sigma * rng.standard_normal(image.shape, np.float32)).round().clip(0, 255).astype(np.uint8)
+
+
+def add_motion_blur(image: Array, reach: Array) -> Array:
+    """Smeared by `reach` pixels (x, y) to either side."""
+    ends, middle = np.rint(reach).astype(int), int(np.abs(reach).max()) + 1
+    streak = np.zeros((2 * middle + 1, 2 * middle + 1), np.float32)
+    cv2.line(streak, (middle - ends).tolist(), (middle + ends).tolist(), 1.0)
+    return cv2.filter2D(image, -1, streak / streak.sum())
 
 
 @lru_cache(maxsize=8)

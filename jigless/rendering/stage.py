@@ -35,7 +35,8 @@ class Body:
     world_from_mesh: Array
     material: Material = field(default_factory=Material)
     part: Part | None = None
-    casts_shadow: bool = True
+    casts_shadow: bool = True  # False for the bench and walls
+    rests_loose: bool = False  # on the bench, held by nothing but gravity
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,8 +24,10 @@ def serve(
     workspace: WorkspaceName, port: Port = DEFAULT_PORT, host: Host = "127.0.0.1", metrics_port: MetricsPort = None
 ) -> None:
     """Run the four services on this machine. Their metrics are on four ports in a row, on loopback."""
+    from jigless.workspace import Workspace
     from jigless_services.cluster import Cluster
 
+    Workspace.open(workspace)  # a mistake is then reported once, not by each service
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
     host = "127.0.0.1" if host == "localhost" else host

@@ -1,5 +1,6 @@
-"""`jigless train`."""
+"""`jigless train` and `evaluate`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -7,6 +8,8 @@ import typer
 
 from jigless.commands.options import WorkspaceName
 from jigless.errors import JiglessError
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -36,3 +39,38 @@ def train(
     photos = tuple(list_images(backgrounds.resolve())) if backgrounds else ()
     loop.train(opened, loop.Plan(minutes, preset, scenes, photos, seed), out)
     typer.echo(out)
+
+
+def evaluate(
+    workspace: WorkspaceName,
+    dataset: Annotated[Path, typer.Argument(help="A BOP dataset (its test split is used), a split, or a scene.")],
+    out: Annotated[
+        Path | None, typer.Option(help="Folder for the report.", show_default="WORKSPACE/evaluation")
+    ] = None,
+    least_visible: Annotated[float, typer.Option(min=0, max=1, help="Parts less visible than this are ignored.")] = 0.5,
+) -> None:
+    """Measure the model on labelled frames. Prints the figures as JSON; writes a report and BOP's results file."""
+    import re
+
+    import msgspec
+
+    from jigless.datasets import Dataset
+    from jigless.workspace import Workspace
+
+    opened, frames = Workspace.open(workspace), Dataset(dataset)
+
+    from jigless.pipeline import Pipeline
+    from jigless_training.evaluation.bop_recall import write_results
+    from jigless_training.evaluation.report import write_report
+    from jigless_training.evaluation.run import Evaluation
+
+    (pipeline := Pipeline(opened)).warm_up()
+    (out := out or opened.output_folder("evaluation")).mkdir(parents=True, exist_ok=True)
+    evaluation = Evaluation(opened.parts, frames, lambda frame: pipeline.find(frame, {}), least_visible)
+    split = frames.frames[0].image_path.resolve().parents[2]
+    name = f"{re.sub('[^A-Za-z0-9]', '', split.parent.name)}-{split.name.replace('_', '-')}"
+    write_results(out / f"jigless_{name}.csv", [(it.labelled, it.sightings, it.seconds) for it in evaluation.frames])
+    write_report(out / "report.html", evaluation, name)
+    (out / "metrics.json").write_bytes(figures := msgspec.json.format(msgspec.json.encode(evaluation.figures())))
+    typer.echo(figures)
+    log.info("the report is %s", out / "report.html")

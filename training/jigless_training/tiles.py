@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 from jigless.camera import Camera
 from jigless.geometry import Array, rigid, rotation_about, rotation_to_ray
 from jigless.parts import Part
+from jigless.rendering.simulated_camera import add_motion_blur
 from jigless.resampling import pixel_map, remap
 from jigless_training.bank import LABEL_STEP, PATCHES, Bank
 
@@ -97,9 +98,7 @@ class Tiles(IterableDataset[Batch]):
     def _degrade(self, image: Array, rng: Generator) -> Array:
         choice = rng.random()
         if choice < 0.12:
-            streak, reach = np.zeros((7, 7), np.float32), np.rint(rng.uniform(-3, 3, 2)).astype(int)
-            cv2.line(streak, (3 - reach).tolist(), (3 + reach).tolist(), 1.0)
-            image = cv2.filter2D(image, -1, streak / streak.sum())
+            image = add_motion_blur(image, rng.uniform(-3, 3, 2))
         elif choice < 0.7:  # softer or sharper
             amount = rng.uniform(-1, 1.2)
             image = cv2.addWeighted(image, 1 + amount, cv2.GaussianBlur(image, (5, 5), 1.0), -amount, 0)

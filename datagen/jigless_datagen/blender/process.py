@@ -1,0 +1,78 @@
+"""Installs Blender's Python module on first use, and talks to a worker that runs it."""
+
+import json
+import logging
+import os
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+import uv
+
+from jigless.errors import JiglessError
+from jigless.storage import cache_folder
+
+log = logging.getLogger(__name__)
+# Each bpy release is built for one Python; uv fetches that one if the machine lacks it.
+_PYTHON, _PACKAGES = "3.11", ("bpy==4.5.18", "OpenEXR>=3.3,<4")
+
+
+def blender_python() -> Path:
+    folder = cache_folder("blender", _PACKAGES[0].replace("==", "-"))
+    python = folder / "bin" / "python"
+    if not (folder / "ready").exists():
+        log.info("installing Blender (a 360 MB download) in %s; this happens once", folder)
+        for step in (
+            ["venv", "--allow-existing", f"--python={_PYTHON}", folder],
+            ["pip", "install", f"--python={python}", *_PACKAGES],
+        ):
+            done = subprocess.run(
+                [uv.find_uv_bin(), "--system-certs", *step], capture_output=True, text=True, cwd=folder
+            )  # type: ignore[list-item]
+            if done.returncode:
+                raise JiglessError(f"Blender could not be installed:\n{done.stderr}")
+        (folder / "ready").touch()
+    return python
+
+
+class Worker:
+    """Requests and replies are lines of JSON; arrays travel as files in `folder`. It ends when its input closes."""
+
+    def __enter__(self) -> Self:
+        python, self._scratch = blender_python(), TemporaryDirectory(prefix="jigless-blender-")
+        self.folder = Path(self._scratch.name)
+        self._log = self.folder / "log"
+        command = [python, "-I", Path(__file__).with_name("worker.py")]
+        with self._log.open("w") as log_file:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log_file,
+                text=True,
+                cwd=self.folder,
+                env=os.environ | {"TMPDIR": str(self.folder)},
+            )
+        return self
+
+    def __exit__(self, *raised: object) -> None:
+        self._process.kill()
+        self._process.communicate()
+        self._scratch.cleanup()
+
+    def send(self, task: str, **arguments: Any) -> None:
+        with suppress(BrokenPipeError):  # `receive` reports why
+            print(
+                json.dumps([task, arguments], default=lambda array: array.tolist()),
+                file=self._process.stdin,
+                flush=True,
+            )
+
+    def receive(self) -> Any:
+        assert self._process.stdout
+        if not (line := self._process.stdout.readline()):
+            reason = "\n".join(self._log.read_text().splitlines()[-3:])
+            raise JiglessError(f"Blender stopped:\n{reason}\n(docs/data.md lists the system packages that it needs)")
+        return json.loads(line)

@@ -1,0 +1,141 @@
+"""From BOP to the layouts that other tools read."""
+
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.io
+import trimesh
+import yaml
+
+from jigless.camera import Camera
+from jigless.datasets import Dataset, Label, LabelledFrame
+from jigless.images import write_image
+from jigless.storage import file_stem
+
+LEAST_VISIBLE = 0.1
+_YCB_DEPTH_FACTOR = 10_000
+Splits = Mapping[str, Dataset]
+Names = Mapping[int, str]  # by BOP's obj_id, in the order of the classes
+
+
+def _shown(frame: LabelledFrame, camera: Camera) -> list[tuple[Label, list[float]]]:
+    """The labels that can be seen, with their boxes cut to the picture; its corner is the origin."""
+    limits = (camera.width, camera.height) * 2
+    return [
+        (it, np.clip(it.box + np.array([0, 0, 1, 1]), 0, limits).tolist())
+        for it in frame.labels
+        if it.visible_fraction >= LEAST_VISIBLE
+    ]
+
+
+def _copy_image(frame: LabelledFrame, folder: Path) -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    return Path(
+        shutil.copy(frame.image_path, folder / f"{frame.scene:06d}-{frame.number:06d}{frame.image_path.suffix}")
+    )
+
+
+def to_yolo(splits: Splits, names: Names, models: Path, out: Path) -> None:
+    classes, folders = {part_id: index for index, part_id in enumerate(names)}, {}
+    for split, dataset in splits.items():
+        name = "train" if split.startswith("train") else "val"
+        folders[name] = f"images/{name}"
+        (out / "labels" / name).mkdir(parents=True, exist_ok=True)
+        for frame in dataset.frames:
+            camera, image, lines = frame.camera(), _copy_image(frame, out / "images" / name / split), []
+            for label, (left, top, right, bottom) in _shown(frame, camera):
+                box = np.array([(left + right) / 2, (top + bottom) / 2, right - left, bottom - top])
+                lines.append(
+                    f"{classes[label.part_id]} "
+                    + " ".join(f"{x:.6f}" for x in box / ((camera.width, camera.height) * 2))
+                )
+            (labels := out / "labels" / name / split).mkdir(exist_ok=True)
+            (labels / f"{image.stem}.txt").write_text("".join(f"{line}\n" for line in lines))
+    only = next(iter(folders.values()))
+    listing = {"train": only, "val": only} | folders | {"names": dict(enumerate(names.values()))}
+    (out / "data.yaml").write_text(yaml.safe_dump(listing, allow_unicode=True, sort_keys=False))
+
+
+def to_coco(splits: Splits, names: Names, models: Path, out: Path) -> None:
+    """With PoET's additions: `intrinsics` per image, and `relative_pose` in metres per annotation."""
+    (out / "annotations").mkdir()
+    for split, dataset in splits.items():
+        images, annotations = [], list[dict[str, Any]]()
+        for image_id, frame in enumerate(dataset.frames, 1):
+            camera, name = frame.camera(), _copy_image(frame, out / split).name
+            size = {"width": camera.width, "height": camera.height}
+            images.append({"id": image_id, "file_name": name, **size, "intrinsics": camera.matrix.ravel().tolist()})
+            for label, (left, top, right, bottom) in _shown(frame, camera):
+                pose = label.camera_from_part
+                annotations.append(
+                    {
+                        "id": len(annotations) + 1,
+                        "image_id": image_id,
+                        "category_id": label.part_id,
+                        "bbox": [left, top, right - left, bottom - top],
+                        "area": (right - left) * (bottom - top),
+                        "iscrowd": 0,
+                        "relative_pose": {"position": pose[:3, 3].tolist(), "rotation": pose[:3, :3].ravel().tolist()},
+                    }
+                )
+        categories = [{"id": part_id, "name": name, "supercategory": "part"} for part_id, name in names.items()]
+        content = {"info": {}, "images": images, "annotations": annotations, "categories": categories}
+        (out / "annotations" / f"{split}.json").write_text(json.dumps(content))
+
+
+def to_ycb_video(splits: Splits, names: Names, models: Path, out: Path) -> None:
+    classes = {part_id: index for index, part_id in enumerate(names, 1)}
+    words = {part_id: f"{classes[part_id]:03d}_{file_stem(name)}" for part_id, name in names.items()}
+    for part_id, word in words.items():
+        (folder := out / "models" / word).mkdir(parents=True)
+        shape = trimesh.load_mesh(models / f"obj_{part_id:06d}.ply").apply_scale(0.001)
+        shape.export(folder / "textured.obj")
+        np.savetxt(folder / "points.xyz", trimesh.sample.sample_surface(shape, 2620, seed=0)[0], "%.6f")
+    sets: dict[str, list[str]] = {"classes": list(words.values()), "train": [], "val": []}
+    videos: dict[tuple[str, int], int] = {}
+    for split, dataset in splits.items():
+        for labelled in dataset.frames:
+            video = videos.setdefault((split, labelled.scene), len(videos))
+            (out / "data" / f"{video:04d}").mkdir(parents=True, exist_ok=True)
+            sets["train" if split.startswith("train") else "val"].append(
+                name := f"{video:04d}/{labelled.number + 1:06d}"
+            )
+            _write_ycb_frame(f"{out / 'data' / name}-", labelled, classes, words)
+    (out / "image_sets").mkdir()
+    for name, lines in (sets | {"trainval": sets["train"] + sets["val"]}).items():
+        (out / "image_sets" / f"{name}.txt").write_text("".join(f"{line}\n" for line in lines))
+
+
+def _write_ycb_frame(prefix: str, labelled: LabelledFrame, classes: Mapping[int, int], words: Names) -> None:
+    frame = labelled.frame()
+    shown, segmentation = _shown(labelled, frame.camera), np.zeros(frame.image.shape[:2], np.uint8)
+    write_image(Path(f"{prefix}color.png"), frame.image)
+    if (depth := labelled.depth()) is not None:
+        counts = (depth * _YCB_DEPTH_FACTOR).round()
+        write_image(Path(f"{prefix}depth.png"), np.where(counts < 2**16, counts, 0).astype(np.uint16))
+    for index, label in enumerate(labelled.labels):
+        segmentation[labelled.visible_mask(index)] = classes[label.part_id]
+    write_image(Path(f"{prefix}label.png"), segmentation)
+    Path(f"{prefix}box.txt").write_text(
+        "".join(f"{words[it.part_id]} {' '.join(map(str, box))}\n" for it, box in shown)
+    )
+    poses = np.array([label.camera_from_part for label, _ in shown]).reshape(-1, 4, 4)
+    meta = {
+        "cls_indexes": np.array([classes[label.part_id] for label, _ in shown], np.uint8).reshape(-1, 1),
+        "poses": poses[:, :3].transpose(1, 2, 0),
+        "center": frame.camera.project(poses[:, :3, 3]),
+        "intrinsic_matrix": frame.camera.matrix,
+        "factor_depth": _YCB_DEPTH_FACTOR,
+    }
+    scipy.io.savemat(f"{prefix}meta.mat", meta)
+
+
+CONVERTERS: dict[str, Callable[[Splits, Names, Path, Path], None]] = {
+    "yolo": to_yolo,
+    "coco": to_coco,
+    "ycbv": to_ycb_video,
+}

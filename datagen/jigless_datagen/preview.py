@@ -1,0 +1,22 @@
+"""A sheet of a dataset's frames with their labels drawn on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from jigless.datasets import Dataset
+from jigless.images import contact_sheet, write_image
+from jigless.overlay.drawing import draw_primitives
+from jigless.overlay.primitives import primitives
+from jigless.parts import Part, Placement
+
+_FRAMES = 12
+
+
+def write_preview(path: Path, dataset: Dataset, parts: Sequence[Part]) -> None:
+    by_id, pictures = {part.id: part for part in parts}, []
+    for labelled in dataset.frames[:: -(-len(dataset.frames) // _FRAMES)]:
+        frame = labelled.frame()
+        placements = [Placement(by_id[label.part_id], label.camera_from_part) for label in labelled.labels]
+        draw_primitives(frame.image, frame.camera, primitives(placements))
+        pictures.append(frame.image)
+    write_image(path, contact_sheet(pictures, 3))

@@ -1,0 +1,131 @@
+import functools
+import http.server
+import json
+import shlex
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import pytest
+import yaml
+from conftest import errors_of, jigless
+from jigless_services.cluster import JIGLESS
+
+from jigless.camera_files import write_camera
+from jigless.geometry import invert
+from jigless.rendering.film import CAMERA, RATE
+from jigless.video import VideoSource, VideoWriter
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def clip(bench_photo, tmp_path):
+    write_camera(tmp_path / "camera.yaml", CAMERA)
+    with VideoWriter(tmp_path / "clip.mkv") as writer:
+        for number in range(6):
+            writer.write(number / 30, bench_photo.image)
+    return tmp_path / "clip.mkv"
+
+
+def lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def test_the_headless_demo_follows_the_assembly(film, tmp_path):
+    jigless("demo", "--headless", "--out", tmp_path)
+    results = lines((tmp_path / "results.jsonl").read_text())
+    assert len(results) == len(list(VideoSource(str(tmp_path / "annotated.mp4")))) == film.seconds * RATE
+    assert not any("error" in result for result in results)
+    right = reported = 0
+    for result in results:
+        scene = film.scene(result["frame"] / RATE)
+        camera_from_world = invert(scene.world_from_camera)
+        truths = [
+            SimpleNamespace(part=it.part, camera_from_part=camera_from_world @ it.world_from_mesh)
+            for it in scene.bodies
+            if it.part
+        ]
+        found = [
+            SimpleNamespace(part_id=it["id"], camera_from_part=np.array(it["camera_from_part"]))
+            for it in result["parts"]
+        ]
+        right, reported = right + (errors_of(found, truths) < (5, 10)).all(1).sum(), reported + len(found)
+    assert right > 0.93 * reported and right > 0.8 * 11 * len(results)
+
+
+def test_bench_reports_every_stage():
+    report = json.loads(jigless("bench", "--json").stdout)
+    assert report["fps"] > 0 and 0 < report["p50_ms"] <= report["p99_ms"]
+    assert {"decode", "detect", "poet", "align", "track", "overlay", "gateway"} <= set(report["stages"])
+
+
+def test_predict_tracks_a_video(clip):
+    results = lines(jigless("predict", "demo", clip, "--camera", clip.with_name("camera.yaml"), "--track").stdout)
+    assert [result["frame"] for result in results] == list(range(6))
+    assert all({part["track"] for part in result["parts"]} == set(range(1, 12)) for result in results)
+
+
+def test_predict_names_a_bad_file_and_goes_on(clip, tmp_path):
+    (tmp_path / "2.png").write_text("not a picture")
+    cv2.imwrite(str(tmp_path / "10.png"), np.zeros((320, 416), np.uint16))
+    done = jigless("predict", "demo", tmp_path, "--camera", tmp_path / "camera.yaml", ok=False)
+    assert "2.png" in done.stderr and lines(done.stdout) == [
+        {"frame": 1, "source": str(tmp_path / "10.png"), "parts": []}
+    ]
+
+
+def test_webcam_reads_a_url_and_keeps_its_password_out_of_the_results(cluster, clip, tmp_path):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        source = f"http://user:hunter2@127.0.0.1:{server.server_port}/clip.mkv"
+        options = ["--port", cluster.ports["gateway"], "--every-frame", "--results", tmp_path / "results.jsonl"]
+        done = jigless("webcam", "--source", source, *options)
+        server.shutdown()
+    text = (tmp_path / "results.jsonl").read_text()
+    assert len(lines(text)) == 6 and not lines(text)[0]["calibrated"] and "hunter2" not in text + done.stderr
+
+
+def test_webcam_shows_a_window(cluster, clip, tmp_path):
+    options = [f"--source={clip}", f"--port={cluster.ports['gateway']}", f"--camera={tmp_path / 'camera.yaml'}"]
+    options += ["--window", "--every-frame", "--overlay=drawn", f"--out={tmp_path / 'seen.mp4'}"]
+    subprocess.run(["xvfb-run", "-a", *JIGLESS, "webcam", *options], check=True, timeout=120)
+    assert len(list(VideoSource(str(tmp_path / "seen.mp4")))) == 6
+
+
+def test_webcam_errors(cluster, clip):
+    port = ("--port", cluster.ports["gateway"])
+    assert "twice" in jigless("webcam", "--source", clip, "--out", clip, *port, ok=False).stderr
+    assert "no such file" in jigless("webcam", "--source", "gone.mp4", "--no-window", *port, ok=False).stderr
+    assert "jigless serve" in jigless("webcam", "--source", clip, "--no-window", "--port", 1, ok=False).stderr
+
+
+def test_serve_names_what_is_wrong(cluster, tmp_path):
+    assert "not a workspace" in jigless("serve", tmp_path, ok=False).stderr
+    assert "already running" in jigless("serve", "demo", "--port", cluster.ports["gateway"], ok=False).stderr
+
+
+def test_help_loads_nothing_heavy():
+    script = "import sys, jigless.cli\ntry: jigless.cli.main()\nexcept SystemExit: print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script, "--help"], capture_output=True, text=True).stdout.split()
+    assert "typer" in loaded and not {"numpy", "torch", "grpc", "cv2"} & set(loaded)
+
+
+def test_compose_opens_only_the_gateway_and_its_commands_exist():
+    compose = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
+    services = compose["services"]
+    assert {name: it["ports"] for name, it in services.items() if "ports" in it} == {
+        "gateway": ["7450:7450"],
+        "prometheus": ["127.0.0.1:9090:9090"],
+    }
+    assert compose["networks"]["inner"]["internal"]
+    assert all(services[name]["networks"] == ["inner"] for name in ("detection", "pose", "overlay"))
+    for service in services.values():
+        if "build" in service:
+            assert (ROOT / service["build"]["dockerfile"]).is_file()
+            jigless(*shlex.split(service["command"]), "--help")

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import torch
+from conftest import XR4
+from scipy.spatial.transform import Rotation
+
+from jigless.camera import Camera
+from jigless.errors import JiglessError
+from jigless.geometry import rigid, rotation_angle, rotation_to_ray, transform_points
+from jigless.networks import model as model_module
+from jigless.networks.model import Model, ModelConfig
+from jigless.networks.poet import PUBLISHED, Poet, PoetConfig
+from jigless.networks.rotations import from_six, rotation_grid
+from jigless.networks.targets import Sightlines
+from jigless.networks.yolo import SIZES, ScaledYolo
+
+
+@pytest.mark.parametrize(
+    ("size", "millions", "strides"),
+    [("tiny", 6.06, [16, 32]), ("csp", 52.9, [8, 16, 32]), ("p5", 70.8, [8, 16, 32]), ("p6", 127.6, [8, 16, 32, 64]),
+     ("p7", 287.6, [8, 16, 32, 64, 128])],
+)  # fmt: skip
+def test_detector_sizes_are_the_published_ones(size, millions, strides):
+    with torch.device("meta"):
+        detector = ScaledYolo(SIZES[size], 80)
+        outputs = detector(torch.empty(2, 3, 256, 384))[1]
+    assert sum(weights.numel() for weights in detector.parameters()) / 1e6 == pytest.approx(millions, abs=0.06)
+    assert detector.strides == strides
+    assert [(*output.shape[1:3], output.shape[4]) for output in outputs] == [
+        (256 // it, 384 // it, 85) for it in strides
+    ]
+
+
+@pytest.mark.parametrize("config", [PoetConfig(), PoetConfig(encoder_layers=1), PUBLISHED])
+@pytest.mark.parametrize("count", [0, 1, 37])
+def test_poet_takes_any_number_of_boxes(config, count):
+    poet = Poet(config, [32, 32, 32], [8, 16, 32], classes=3).eval()
+    features, shapes = poet.project([torch.randn(1, 32, side, 2 * side) for side in (8, 4, 2)])
+    estimates = poet(features, shapes, torch.rand(1, count, 4) * 20 + torch.tensor([0, 0, 30, 30]))
+    assert len(estimates) == (1 if config.box_relative else 5)
+    assert estimates[-1].position.shape == (1, count, 3, 3) and estimates[-1].rotation.isfinite().all()
+
+
+def test_the_grid_covers_all_rotations():
+    samples = Rotation.random(300, rng=0).as_matrix()
+    nearest = (samples.reshape(-1, 9) @ rotation_grid().reshape(-1, 9).T).argmax(1)
+    assert np.degrees(rotation_angle(samples.transpose(0, 2, 1) @ rotation_grid()[nearest])).max() < 14
+
+
+def test_six_numbers_give_back_their_rotation():
+    rotation = torch.tensor(Rotation.random(rng=0).as_matrix())
+    assert torch.allclose(from_six(torch.cat([2 * rotation[:, 0], rotation[:, 1] + 0.3 * rotation[:, 0]])), rotation)
+
+
+def test_targets_hold_for_any_camera_and_place(parts):
+    part, rotation, targets = parts["deck"], Rotation.random(rng=3).as_matrix(), []
+    for camera, ray in (
+        (Camera.stereographic(640, 480, 420), (0, 0, 1)),
+        (Camera.stereographic(900, 700, 600), (0.7, -0.4, 1)),
+        (XR4, (0, 0, 1)),
+    ):
+        pose = rigid(rotation_to_ray(np.array(ray))) @ rigid(rotation, (0, 0, 0.5))
+        centre, sightlines = transform_points(pose, part.centre), Sightlines(camera, part.box(pose, camera)[None])
+        turned, position = sightlines.encode(pose[None, :3, :3], centre[None], np.array([part.mesh.diameter]))
+        assert sightlines.centre(0, position[0], part.mesh.diameter) == pytest.approx(centre)
+        targets.append(np.append(turned, position))
+    assert np.ptp(targets, axis=0)[:9].max() < 0.01 and np.ptp(targets, axis=0)[9:].max() < 0.1  # 2% of the depth
+
+
+def test_a_model_survives_saving_and_notices_damage(kit, tmp_path, monkeypatch):
+    monkeypatch.setattr(model_module, "SHARD_BYTES", 5_000_000)
+    for _ in range(2):
+        (model := Model(ModelConfig.of("default", 420, kit.parts))).save(tmp_path, {})
+    shards = list(tmp_path.glob("*.safetensors"))
+    assert len(shards) == 3 and all(shard.stat().st_size < 5_100_000 for shard in shards)
+    image = torch.randint(256, (1, 64, 96, 3), dtype=torch.uint8)
+    loaded = Model.load(tmp_path).for_inference(torch.device("cpu"))
+    assert torch.allclose(loaded.look(image)[1], model.eval().look(image)[1], atol=1e-3)
+    shards[0].write_bytes(shards[0].read_bytes()[:-1] + b"?")
+    with pytest.raises(JiglessError, match="damaged"):
+        Model.load(tmp_path)

@@ -1,0 +1,104 @@
+import json
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import trimesh
+from conftest import XR4, jigless
+
+from jigless.camera import Camera
+from jigless.camera_files import read_camera
+from jigless.geometry import direction, invert, look_at, rigid, transform_points
+from jigless.rendering.rasteriser import rasteriser
+from jigless.rendering.scenes import Scene, SceneSampler, flat
+from jigless.rendering.simulated_camera import photograph
+from jigless.rendering.stage import Body, Lighting
+from jigless.solids import block, to_mesh
+
+OFF_CENTRE = Camera(320, 240, 420, 380, 140, 170)
+DARK = np.zeros(3)
+LAMP = Lighting(direction(0, np.pi / 4), np.ones(3), direction(0, 1), DARK, np.full(3, 0.1), DARK, shadow_softness=1)
+FLOOR = Body(flat(4), np.eye(4), casts_shadow=False)
+CUBE = Body(to_mesh(block(50, 50, 50)), np.eye(4))
+ABOVE = look_at((0, -0.01, 0.5), (0, 0, 0))
+
+
+@pytest.mark.parametrize(("camera", "pixels"), [(OFF_CENTRE, 0.02), (XR4, 0.8)])
+def test_model_coordinates_project_onto_their_own_pixels(parts, camera, pixels):
+    body = Body(parts["lens_bracket"].mesh, rigid(None, (0.06, 0.05, 0)), part=parts["lens_bracket"])
+    photo = photograph(Scene([body, FLOOR], LAMP, ABOVE), camera)
+    rows, columns = np.nonzero(photo.geometry.ids == 1)
+    points = transform_points(photo.truths[0].camera_from_part, photo.geometry.coordinates[rows, columns])
+    assert len(rows) > 300 and np.abs(camera.project(points) - np.stack([columns, rows], 1)).max() < pixels
+    assert np.abs(points[:, 2] - photo.geometry.depth[rows, columns]).max() < 1e-5
+    assert photo.truths[0].visible_fraction > 0.93
+
+
+def test_depth_is_planar_with_nothing_between_at_edges():
+    depth = rasteriser().depth([CUBE, FLOOR], Camera.centred(64, 64, 200), invert(look_at((0, 0, 0.5), (0, 0, 0))))
+    assert set(np.unique((depth * 1e4).round())) == {4500, 5000}
+
+
+def test_visible_fraction_counts_what_is_hidden(parts):
+    wheel = Body(parts["wheel"].mesh, np.eye(4), part=parts["wheel"])
+    lid = Body(flat(0.2), rigid(None, (0.1, 0, 0.03)))
+    assert photograph(Scene([wheel, lid], LAMP, ABOVE), OFF_CENTRE).truths[0].visible_fraction == pytest.approx(
+        0.5, abs=0.04
+    )
+
+
+def brightness(lighting, *spots):
+    camera = Camera.centred(480, 480, 400)
+    image = photograph(Scene([CUBE, FLOOR], lighting, ABOVE), camera).image
+    pixels = camera.project(transform_points(invert(ABOVE), np.array(spots))).round().astype(int)
+    return [image[row - 1 : row + 2, column - 1 : column + 2].mean() for column, row in pixels]
+
+
+def test_shadows_fall_behind_bodies_and_nowhere_else():
+    shaded, *lit = brightness(LAMP, (-0.06, 0, 0), (0.06, 0, 0), *[(-x, 0.035, 0) for x in np.linspace(0.04, 0.2, 20)])
+    assert shaded < 0.6 * min(lit) and min(lit) > 0.85 * max(lit)
+
+
+def test_corners_get_less_ambient_light():
+    corner, open_floor = brightness(
+        replace(LAMP, key_colour=DARK, sky_colour=np.ones(3), occlusion_radius=0.04), (0.032, 0, 0), (0.2, 0, 0)
+    )
+    assert corner < 0.98 * open_floor
+
+
+def test_scenes_are_seeded_and_of_every_kind(kit):
+    camera = Camera.centred(160, 120, 150)
+    first, again, other = (photograph(SceneSampler(kit, seed).scene(3, camera), camera).image for seed in (5, 5, 6))
+    assert (first == again).all() and (first != other).mean() > 0.5
+    sampler = SceneSampler(kit, 5)
+    assert not any(body.part for body in sampler.scene(0, camera, "empty").bodies)
+    for body in sampler.scene(1, camera, "loose").bodies:
+        if body.part:
+            assert transform_points(body.world_from_mesh, body.mesh.vertices)[:, 2].min() == pytest.approx(0, abs=1e-6)
+
+
+def test_the_users_photos_become_backgrounds(kit, tmp_path):
+    cv2.imwrite(str(tmp_path / "red.png"), np.full((40, 60, 3), (0, 0, 255), np.uint8))
+    sampler, rng = SceneSampler(kit, 0, [tmp_path / "red.png"]), np.random.default_rng(0)
+    assert 2 < sum((sampler.texture(rng).pixels == (255, 0, 0)).all() for _ in range(16)) < 14
+
+
+def test_generated_labels_cover_their_masks(tmp_path):
+    jigless("generate", "demo", "--frames", 3, "--out", tmp_path)
+    scene, camera, checked = tmp_path / "test/000000", read_camera(tmp_path / "camera.json"), 0
+    infos = json.loads((scene / "scene_gt_info.json").read_text())
+    for number, labels in json.loads((scene / "scene_gt.json").read_text()).items():
+        for index, label in enumerate(labels):
+            shape = trimesh.load_mesh(tmp_path / f"models/obj_{label['obj_id']:06d}.ply")
+            pixels = camera.project(shape.vertices @ np.reshape(label["cam_R_m2c"], (3, 3)).T + label["cam_t_m2c"])
+            covered = np.zeros((480, 640), np.uint8)
+            for triangle in (16 * pixels[shape.faces]).round().astype(np.int32):
+                cv2.fillConvexPoly(covered, triangle, 1, shift=4)
+            mask = cv2.imread(str(scene / f"mask_visib/{int(number):06d}_{index:06d}.png"), 0) > 0
+            assert covered[mask].mean() > 0.99
+            if infos[number][index]["visib_fract"] > 0.97:
+                checked += 1
+                assert mask[covered > 0].mean() > 0.9
+    assert checked
+    assert "not empty" in jigless("generate", "demo", "--out", tmp_path, ok=False).stderr

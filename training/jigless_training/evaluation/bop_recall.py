@@ -1,0 +1,57 @@
+"""BOP's average recalls, and its results file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jigless.camera import Camera
+from jigless.datasets import Label, LabelledFrame
+from jigless.frame import Sighting
+from jigless.geometry import Array
+from jigless.parts import Part
+from jigless_training.evaluation.pose_errors import STEPS, SYMMETRY_STEPS, mspd, mssd, vsd
+
+LEAST_VISIBLE = 0.1
+
+
+def recalled(
+    part: Part, sightings: Sequence[Sighting], labels: Sequence[Label], camera: Camera, depth: Array | None
+) -> dict[str, float]:
+    """For one part in one frame: `targets`, and per metric how many were matched, averaged over its thresholds."""
+    truths = [it.camera_from_part for it in labels if it.part_id == part.id and it.visible_fraction >= LEAST_VISIBLE]
+    ranked = sorted((it for it in sightings if it.part_id == part.id), key=lambda it: -it.score)[: len(truths)]
+    pairs = [(it.camera_from_part, truth) for it in ranked for truth in truths]
+    mesh, symmetries = part.mesh, part.symmetries.transforms(SYMMETRY_STEPS)
+    errors = {
+        "mssd": [[mssd(mesh.hull_points, symmetries, *pair) / mesh.diameter] for pair in pairs],
+        "mspd": [[mspd(mesh.vertices, symmetries, *pair, camera) * 640 / camera.width / 100] for pair in pairs],
+    }
+    if depth is not None:
+        errors["vsd"] = [vsd(mesh, *pair, camera, depth).tolist() for pair in pairs]
+    counts = {"targets": float(len(truths))}
+    for name, rows in errors.items():
+        tables = np.array(rows).T.reshape(-1, len(ranked), len(truths)) if pairs else np.zeros((1, 0, 0))
+        counts[name] = float(np.mean([_matches(table, limit) for table in tables for limit in STEPS]))
+    return counts
+
+
+def _matches(errors: Array, limit: float) -> int:
+    """Each estimate in turn takes the nearest truth that is still free."""
+    free = np.ones(errors.shape[1], bool)
+    for row in errors:
+        nearest = np.where(free, row, np.inf).argmin()
+        free[nearest] &= not row[nearest] < limit
+    return int((~free).sum())
+
+
+def write_results(path: Path, results: Sequence[tuple[LabelledFrame, Sequence[Sighting], float]]) -> None:
+    lines = ["scene_id,im_id,obj_id,score,R,t,time"]
+    for frame, sightings, seconds in results:
+        for it in sightings:
+            pose = it.camera_from_part
+            rotation, translation = (
+                " ".join(map(str, part.ravel().tolist())) for part in (pose[:3, :3], 1000 * pose[:3, 3])
+            )
+            lines.append(f"{frame.scene},{frame.number},{it.part_id},{it.score},{rotation},{translation},{seconds:.4f}")
+    path.write_text("\n".join(lines) + "\n")

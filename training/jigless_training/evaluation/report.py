@@ -1,0 +1,65 @@
+"""The evaluation as one HTML file, with nothing to load from elsewhere."""
+
+import base64
+from pathlib import Path
+
+import cv2
+import jinja2
+import numpy as np
+
+from jigless.geometry import Array
+from jigless.images import encode_jpeg
+from jigless.overlay.drawing import draw_primitives
+from jigless.overlay.primitives import part_colour, primitives
+from jigless.parts import Placement
+from jigless_training.evaluation.run import Evaluation, FrameResult
+
+WORST_FRAMES = 6
+_LIMITS = np.linspace(0, 0.1, 101)
+
+
+def write_report(path: Path, evaluation: Evaluation, title: str) -> None:
+    def faults(result: FrameResult) -> int:
+        return int((evaluation.relative_errors(result.outcomes) > 0.1).sum()) + sum(
+            not it.label for it in result.outcomes
+        )
+
+    curves = []
+    for part in evaluation.parts:
+        own = [outcome for outcome in evaluation.outcomes if outcome.part is part]
+        if len(errors := evaluation.relative_errors(own)):
+            ranked = sorted(((it.sighting.score, bool(it.label)) for it in own if it.sighting), reverse=True)
+            hits = np.cumsum([hit for _, hit in ranked])
+            accuracy = _points(_LIMITS / _LIMITS[-1], (errors <= _LIMITS[:, None]).mean(1))
+            precision = _points(hits / len(errors), hits / np.arange(1, len(hits) + 1))
+            curves.append(
+                {"name": part.name, "colour": f"#{part_colour(part):06x}", "accuracy": accuracy, "precision": precision}
+            )
+    worst = [
+        {
+            "name": f"scene {it.labelled.scene}, image {it.labelled.number}",
+            "faults": faults(it),
+            "jpeg": _picture(evaluation, it),
+        }
+        for it in sorted(evaluation.frames, key=faults, reverse=True)[:WORST_FRAMES]
+    ]
+    template = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
+    path.write_text(template.render(title=title, curves=curves, worst=worst, **evaluation.figures()), "utf-8")
+
+
+def _points(across: Array, up: Array) -> str:
+    return " ".join(f"{400 * x:.1f},{200 * (1 - y):.1f}" for x, y in zip(across, up, strict=True))
+
+
+def _picture(evaluation: Evaluation, result: FrameResult) -> str:
+    frame, by_id = result.labelled.frame(), {part.id: part for part in evaluation.parts}
+    placements = [Placement(by_id[it.part_id], it.camera_from_part) for it in result.sightings]
+    draw_primitives(frame.image, frame.camera, primitives(placements))
+    for outcome in result.outcomes:
+        wrong = outcome.label is None or evaluation.relative_errors([outcome])[0] > 0.1
+        if wrong and (boxed := outcome.label or outcome.sighting):
+            left, top, right, bottom = boxed.box.clip(-1e4, 1e4).astype(int).tolist()
+            cv2.rectangle(
+                frame.image, (left, top), (right, bottom), (255, 40, 40) if outcome.label else (255, 0, 255), 2
+            )
+    return base64.b64encode(encode_jpeg(frame.image, 85)).decode()

@@ -1,0 +1,120 @@
+"""Runs the pipeline over a dataset, each frame alone, and works out every figure."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import trimesh
+
+from jigless.datasets import Dataset, LabelledFrame
+from jigless.frame import Frame, Sighting
+from jigless.geometry import Array
+from jigless.parts import Part
+from jigless_training.evaluation.bop_recall import recalled
+from jigless_training.evaluation.box_precision import average_precisions
+from jigless_training.evaluation.pose_errors import add, add_s
+from jigless_training.evaluation.tally import Outcome, Tally, summarise
+
+log = logging.getLogger(__name__)
+Figures = dict[str, float]
+SIZE_BANDS = ((0, 75), (75, 150), (150, np.inf))
+
+
+@dataclass(frozen=True, eq=False)
+class FrameResult:
+    labelled: LabelledFrame
+    sightings: list[Sighting]
+    seconds: float
+    outcomes: list[Outcome]
+
+
+class Evaluation:
+    def __init__(
+        self, parts: Sequence[Part], dataset: Dataset, find: Callable[[Frame], list[Sighting]], least_visible: float
+    ) -> None:
+        dataset.check_part_ids({part.id for part in parts})
+        self.parts, self.least_visible, self.frames = parts, least_visible, list[FrameResult]()
+        tally, self._recalls = Tally(parts, least_visible), defaultdict[Part, list[Figures]](list)
+        for labelled in dataset.frames:
+            frame, depth, started = labelled.frame(), labelled.depth(), time.perf_counter()
+            sightings = find(frame)
+            seconds = time.perf_counter() - started
+            self.frames.append(FrameResult(labelled, sightings, seconds, tally.add(sightings, labelled.labels)))
+            for part in parts:
+                self._recalls[part].append(recalled(part, sightings, labelled.labels, frame.camera, depth))
+            if len(self.frames) % 50 == 0:
+                log.info("%d of %d frames", len(self.frames), len(dataset.frames))
+        self.outcomes = tally.outcomes
+        self._distances = {outcome: _distances(outcome) for outcome in self.outcomes if outcome.label}
+        boxes = [(result.sightings, result.labelled.labels) for result in self.frames]
+        self._precisions = average_precisions(boxes, [part.id for part in parts], least_visible)
+
+    def figures(self) -> dict[str, object]:
+        bands = {
+            f"{low}-{high} px".replace("-inf", "+"): self._pose_figures(
+                [
+                    it
+                    for it in self.outcomes
+                    if it.label and low <= np.ptp(it.label.box.reshape(2, 2), axis=0).max() < high
+                ]
+            )
+            for low, high in SIZE_BANDS
+        }
+        return {
+            "frames": len(self.frames),
+            "least_visible": self.least_visible,
+            "median_ms": round(1000 * float(np.median([result.seconds for result in self.frames])), 1),
+            "overall": self._all_figures(self.parts),
+            "by_part": {part.name: self._all_figures([part]) for part in self.parts},
+            "by_size": {
+                name: {key: it for key, it in band.items() if key != "precision"} for name, band in bands.items()
+            },
+        }
+
+    def relative_errors(self, outcomes: Sequence[Outcome]) -> Array:
+        """ADD(-S) over the diameter for each label; infinite for a miss."""
+        return np.array([self._distances[it][2] / it.part.mesh.diameter for it in outcomes if it.label])
+
+    def _pose_figures(self, outcomes: Sequence[Outcome]) -> Figures:
+        figures = summarise(outcomes)
+        if not (labelled := [it for it in outcomes if it.label]):
+            return figures
+        diameters = np.array([it.part.mesh.diameter for it in labelled])
+        for name, metres in zip(
+            ("add", "add_s", "add(-s)"), np.array([self._distances[it] for it in labelled]).T, strict=True
+        ):
+            figures |= {f"{name}_{limit}%": (metres <= limit / 100 * diameters).mean() for limit in (2, 5, 10)}
+            figures |= {f"{name}_{limit}cm": (metres <= limit / 100).mean() for limit in (2, 5, 10)}
+            figures[f"{name}_auc"] = (1 - metres / 0.1).clip(0).mean()
+        return {name: figure if name == "parts" else round(float(figure), 3) for name, figure in figures.items()}
+
+    def _all_figures(self, parts: Sequence[Part]) -> Figures:
+        figures, counts = Figures(), [row for part in parts for row in self._recalls[part]]
+        if precisions := [self._precisions[part.id] for part in parts if part.id in self._precisions]:
+            figures = {"map50": np.mean(precisions, 0)[0], "map50_95": float(np.mean(precisions))}
+        if targets := sum(row["targets"] for row in counts):
+            metrics = [name for name in ("mssd", "mspd", "vsd") if all(name in row for row in counts)]
+            figures |= {f"recall_{name}": sum(row[name] for row in counts) / targets for name in metrics}
+            if "vsd" in metrics:
+                figures["bop_ar"] = sum(figures[f"recall_{name}"] for name in metrics) / 3
+        own = self._pose_figures([outcome for outcome in self.outcomes if outcome.part in parts])
+        return own | {name: round(float(figure), 3) for name, figure in figures.items()}
+
+
+@cache
+def _surface_points(part: Part) -> Array:
+    """A CAD mesh's own vertices crowd round its holes, which would bias a mean."""
+    return trimesh.sample.sample_surface(part.mesh.shape, 3000, seed=0)[0]
+
+
+def _distances(outcome: Outcome) -> tuple[float, float, float]:
+    """ADD, ADD-S, and whichever of them suits the part."""
+    if not (outcome.label and outcome.sighting):
+        return np.inf, np.inf, np.inf
+    given = (_surface_points(outcome.part), outcome.sighting.camera_from_part, outcome.label.camera_from_part)
+    plain, nearest, symmetries = add(*given), add_s(*given), outcome.part.symmetries
+    return plain, nearest, nearest if symmetries.discrete or symmetries.continuous else plain
