@@ -24,6 +24,10 @@ Row = tuple[float, float, float, float]
 Matrix = tuple[Row, Row, Row, Row]
 
 
+def as_matrix(transform: Array) -> Matrix:
+    return tuple(map(tuple, (transform.round(9) + 0.0).tolist()))  # type: ignore[return-value]
+
+
 class Axis(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     axis: Vector
     offset: Vector = (0.0, 0.0, 0.0)
@@ -62,6 +66,21 @@ class Part:
     count: int = 1
     symmetries: Symmetries = field(default_factory=Symmetries)
     near_symmetries: Symmetries = field(default_factory=Symmetries)
+    colour: Vector | None = None  # sRGB, 0 to 1
+
+    @property
+    def size_text(self) -> str:
+        return " x ".join(f"{1000 * side:.1f}" for side in self.mesh.extents)
+
+    @property
+    def symmetry_text(self) -> str:
+        exact, near = self.symmetries, self.near_symmetries
+        notes = {
+            "continuous": exact.continuous,
+            "reversible" if exact.continuous else f"{len(exact.discrete) + 1} equal poses": exact.discrete,
+            "near": near.discrete or near.continuous,
+        }
+        return ", ".join(note for note, holds in notes.items() if holds) or "none"
 
     @cached_property
     def centre(self) -> Array:

@@ -18,6 +18,8 @@ from jigless.settings import read_settings
 
 DEMO = Path(__file__).parent / "kit" / "demo"
 LARGEST_PART_M = 5.0
+MAX_PARTS = 250
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
 
 
@@ -28,11 +30,12 @@ class PartEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     count: Annotated[int, msgspec.Meta(ge=1)] = 1
     symmetries: Symmetries = Symmetries()
     near_symmetries: Symmetries = Symmetries()
+    colour: tuple[Share, Share, Share] | None = None
 
 
 class PartsFile(msgspec.Struct, forbid_unknown_fields=True):
     version: Literal[1]
-    parts: Annotated[list[PartEntry], msgspec.Meta(min_length=1, max_length=250)]
+    parts: Annotated[list[PartEntry], msgspec.Meta(min_length=1, max_length=MAX_PARTS)]
     working_distance_m: tuple[float, float] = (0.2, 0.6)
 
     def __post_init__(self) -> None:
@@ -86,7 +89,7 @@ class Workspace:
     @cached_property
     def parts(self) -> list[Part]:
         return [
-            Part(it.id, it.name, _read_mesh(self.mesh_path(it)), it.count, it.symmetries, it.near_symmetries)
+            Part(it.id, it.name, _read_mesh(self.mesh_path(it)), it.count, it.symmetries, it.near_symmetries, it.colour)
             for it in self.listing.parts
         ]
 

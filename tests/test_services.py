@@ -193,13 +193,13 @@ def test_prometheus_scrapes_all_four(cluster, pairing, bench_photo, tmp_path):
             return set()
         return {row["metric"]["service"] for row in rows["data"]["result"]}
 
-    with subprocess.Popen(["prometheus", f"--web.listen-address=127.0.0.1:{port}"], cwd=tmp_path) as prometheus:
-        with ExitStack() as stack:
-            stack.callback(prometheus.terminate)
-            assert len(stack.enter_context(Client(pairing, "drawn")).ask(bench_photo.image, CAMERA).parts) == 11
-            eventually(lambda: query("jigless_stage_seconds_count > 0") == set(SERVICES))
-            assert eventually(lambda: query("jigless_parts_tracked == 11")) == {"pose"}
-            assert query("jigless_frame_seconds_count > 0") == query("jigless_frames_dropped_total") == {"gateway"}
+    with ExitStack() as stack:
+        prometheus = subprocess.Popen(["prometheus", f"--web.listen-address=127.0.0.1:{port}"], cwd=tmp_path)
+        stack.callback(stack.enter_context(prometheus).terminate)
+        assert len(stack.enter_context(Client(pairing, "drawn")).ask(bench_photo.image, CAMERA).parts) == 11
+        eventually(lambda: query("jigless_stage_seconds_count > 0") == set(SERVICES))
+        assert eventually(lambda: query("jigless_parts_tracked == 11")) == {"pose"}
+        assert query("jigless_frame_seconds_count > 0") == query("jigless_frames_dropped_total") == {"gateway"}
 
 
 def test_an_opened_gateway_needs_tls_and_the_token_and_stops_cleanly(bench_photo, tmp_path):

@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from jigless.rendering.scenes import Mix, Share
+from jigless.rendering.scenes import Mix
+from jigless.workspace import Share
 
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e4)]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e4)]

@@ -1,1 +1,28 @@
-def init() -> None: ...
+"""`jigless init`."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from jigless.commands.parts import parts
+
+log = logging.getLogger(__name__)
+
+
+def init(
+    workspace: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    cad: Annotated[
+        list[Path], typer.Argument(exists=True, help="Files, folders, an assembly, or a BOP models folder.")
+    ],
+    units: Annotated[Literal["mm", "cm", "m", "in"] | None, typer.Option(help="Of STL, OBJ and PLY files.")] = None,
+) -> None:
+    """Make a workspace from CAD: STEP, STL, OBJ, PLY, GLB or 3MF."""
+    from jigless.cad.importer import create_workspace
+
+    folder = create_workspace(workspace, cad, units).folder
+    parts(str(folder))
+    log.info(
+        "check %s, then run `jigless train %s`", folder / "parts.png", folder if str(workspace) == "demo" else workspace
+    )

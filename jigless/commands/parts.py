@@ -31,12 +31,4 @@ def parts(workspace: WorkspaceName, as_json: AsJson = False) -> None:
     width = max(len("name"), *(len(part.name) for part in opened.parts))
     typer.echo(f"{'id':>3}  {'name':{width}}  count  {'size (mm)':24}  symmetry")
     for part in opened.parts:
-        exact, near = part.symmetries, part.near_symmetries
-        notes = {
-            "continuous": exact.continuous,
-            f"{len(exact.discrete) + 1} equivalent poses": exact.discrete,
-            "near": near.discrete or near.continuous,
-        }
-        size = " x ".join(f"{1000 * side:.1f}" for side in part.mesh.extents)
-        symmetry = ", ".join(note for note, holds in notes.items() if holds) or "none"
-        typer.echo(f"{part.id:3}  {part.name:{width}}  {part.count:5}  {size:24}  {symmetry}")
+        typer.echo(f"{part.id:3}  {part.name:{width}}  {part.count:5}  {part.size_text:24}  {part.symmetry_text}")

@@ -7,7 +7,7 @@ import numpy as np
 from manifold3d import CrossSection, Manifold
 
 from jigless.geometry import Array, rigid, rotation_about
-from jigless.parts import Axis, Matrix, Symmetries
+from jigless.parts import Axis, Symmetries, as_matrix
 from jigless.settings import settings_text
 from jigless.solids import block, rod, to_mesh
 from jigless.workspace import PartEntry, PartsFile, ProcedureFile, Step
@@ -77,22 +77,18 @@ def wheel() -> Manifold:
     return Manifold.revolve(CrossSection([profile]), 48)
 
 
-def _matrix(transform: Array) -> Matrix:
-    return tuple(map(tuple, (transform.round(9) + 0.0).tolist()))  # type: ignore[return-value]
-
-
 def _turn(degrees: float, axis: tuple[int, int, int] = (0, 0, 1)) -> Array:
     return rigid(rotation_about(axis, np.radians(degrees)))
 
 
 def _step(part: str, instruction: str, x: float, y: float, z: float, degrees: float = 0) -> Step:
-    return Step(part, instruction, _matrix(rigid(None, np.array([x, y, z]) / 1000) @ _turn(degrees)))
+    return Step(part, instruction, as_matrix(rigid(None, np.array([x, y, z]) / 1000) @ _turn(degrees)))
 
 
 SOLIDS = [base, post, battery, lens_bracket, cable_bracket, star_tracker, deck, wheel]
 _SQUARE = [_turn(quarter) @ _turn(flip, (1, 0, 0)) for flip in (0, 180) for quarter in (0, 90, 180, 270)]
-SYMMETRIES = {"post": Symmetries(tuple(map(_matrix, _SQUARE[1:]))), "wheel": Symmetries((), (Axis((0, 0, 1)),))}
-NEAR_SYMMETRIES = {"battery": Symmetries((_matrix(_turn(180)),))}
+SYMMETRIES = {"post": Symmetries(tuple(map(as_matrix, _SQUARE[1:]))), "wheel": Symmetries((), (Axis((0, 0, 1)),))}
+NEAR_SYMMETRIES = {"battery": Symmetries((as_matrix(_turn(180)),))}
 _DECK_Z = BASE_TOP + POST_HEIGHT
 STEPS = [
     _step("base", "Lay the base on the bench, pegs up.", 0, 0, 0),

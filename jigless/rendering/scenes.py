@@ -18,14 +18,13 @@ from jigless.parts import Part, Placement
 from jigless.rendering.clutter import random_clutter, random_hand
 from jigless.rendering.stage import Body, Lighting, Material, Texture
 from jigless.rendering.textures import photo_texture, procedural_texture, random_colour
-from jigless.workspace import Workspace
+from jigless.workspace import Share, Workspace
 
 _TEXTURES, _CLUTTER, _HANDS = 600, 900, 12
 _CLUTTER_SIZE_M = 0.085  # the median part that the clutter's sizes suit
 _UP = (0, 0, 1)
 
 
-Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=60)]
 
 
@@ -203,8 +202,7 @@ class _Layout:
         lift = np.array([0, 0, self._airborne * self._distance * rng.uniform(0.25, 0.6)])
         self.focus, self.world_from_camera = lift, look_at(eye + lift, lift, rng.normal(0, 0.15))
         mix = sampler.mix
-        shared = sampler.part_material(rng) if rng.random() < 0.5 else None
-        self._paint = lambda: shared or sampler.part_material(rng)
+        self._shared_paint = sampler.part_material(rng) if rng.random() < 0.5 else None
 
         for _ in range(rng.integers(0, min(mix.occluders[1], 2) + 1)):
             self._add_clutter()
@@ -214,11 +212,19 @@ class _Layout:
         weights = np.array([part.count**0.3 for part in parts])
         for _ in range(0 if kind == "empty" else rng.integers(*mix.parts, endpoint=True)):
             part = parts[rng.choice(len(parts), p=weights / weights.sum())]
-            self._add(part.mesh, self._paint(), part)
+            self._add(part.mesh, self._painted(part), part)
         for _ in range(rng.integers(mix.occluders[0], int(mix.occluders[1] * (2.5 if kind == "empty" else 1)) + 1)):
             self._add_clutter()
         if rng.random() < mix.hands:
             self._add_hand()
+
+    def _painted(self, part: Part) -> Material:
+        """A CAD colour is often only a label, so it is a hint that some scenes ignore."""
+        material = self._shared_paint or self._sampler.part_material(self._rng)
+        if part.colour is None or self._rng.random() < 0.3:
+            return material
+        albedo = np.array(part.colour) ** 2.2 * self._rng.uniform(0.6, 1.2) * self._rng.normal(1, 0.08, 3)
+        return replace(material, albedo=albedo.clip(0.01, 0.95), metalness=0.3 * material.metalness)
 
     def _add_clutter(self) -> None:
         self._add(self._sampler.clutter(self._rng), self._sampler.clutter_material(self._rng), None)
@@ -262,7 +268,9 @@ class _Layout:
         if spot is None:
             return
         world_from_assembly = lying_assembly(done, spot, rng.uniform(0, 7))
-        self.bodies += [Body(it.part.mesh, world_from_assembly @ it.pose, self._paint(), it.part) for it in done]
+        self.bodies += [
+            Body(it.part.mesh, world_from_assembly @ it.pose, self._painted(it.part), it.part) for it in done
+        ]
 
     def _add_hand(self) -> None:
         if not self.bodies:

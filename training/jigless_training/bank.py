@@ -55,7 +55,7 @@ class BankRecipe:
 
     def folder(self) -> Path:
         workspace = _sampler(self).workspace
-        parts = [(part.mesh.digest, part.count, part.symmetries) for part in workspace.parts]
+        parts = [(part.mesh.digest, part.count, part.symmetries, *(part.colour or ())) for part in workspace.parts]
         assembly = [(placed.part.name, placed.pose.tolist()) for placed in workspace.assembly]
         photos = [(str(photo), photo.stat().st_mtime_ns) for photo in self.photos]
         inputs = [_VERSION, parts, assembly, workspace.listing.working_distance_m, self.focal, self.seed, photos]

@@ -1,0 +1,1 @@
+"""From CAD files to a workspace."""

@@ -1,0 +1,156 @@
+"""CAD files as placed bodies, in metres."""
+
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import cascadio
+import numpy as np
+import trimesh
+
+from jigless.errors import JiglessError
+from jigless.geometry import Array, is_rigid, rigid, transform_points
+from jigless.mesh import Mesh
+from jigless.parts import Vector
+from jigless.workspace import LARGEST_PART_M
+
+log = logging.getLogger(__name__)
+METRES = {"mm": 0.001, "cm": 0.01, "m": 1.0, "in": 0.0254}
+UNITLESS = {".stl", ".obj", ".ply"}
+SUFFIXES = UNITLESS | {".step", ".stp", ".glb", ".3mf"}
+MAX_FILE_BYTES = 1_000_000_000
+MAX_TRIANGLES = 5_000_000
+_3MF_METRES = {"micron": 1e-6, "millimeter": 0.001, "centimeter": 0.01, "inch": 0.0254, "foot": 0.3048, "meter": 1.0}
+_SMALLEST_FILE_M = 0.0005
+
+
+@dataclass(frozen=True, eq=False)
+class CadBody:
+    name: str
+    mesh: Mesh  # instances of one body share it
+    file_from_mesh: Array
+    colour: Vector | None  # sRGB, 0 to 1
+
+
+class _Resolver(trimesh.resolvers.FilePathResolver):
+    def get(self, name: str) -> Any:
+        try:
+            return super().get(name)
+        except (OSError, ValueError):
+            log.warning("%s: %s is missing; the part is imported without it", self.file_name, name)
+            raise
+
+
+def read_bodies(path: Path, units: str | None) -> list[CadBody]:
+    """`units` is for formats that do not record their own."""
+    scene, suffix = _load(path), path.suffix.lower()
+    shapes = {key: it for key, it in scene.geometry.items() if isinstance(it, trimesh.Trimesh) and len(it.faces) >= 4}
+    nodes = [(node, *scene.graph[node]) for node in scene.graph.nodes_geometry if scene.graph[node][1] in shapes]
+    if not nodes or not all(np.isfinite(shape.vertices).all() for shape in shapes.values()):
+        raise JiglessError(f"{path}: holds no usable solid")
+    if (triangles := sum(len(shape.faces) for shape in shapes.values())) > MAX_TRIANGLES:
+        raise JiglessError(f"{path}: has {triangles:,} triangles, over the limit of {MAX_TRIANGLES:,}")
+    scale = _scale(path, scene, units)
+    if not _SMALLEST_FILE_M < (longest := scale * scene.extents.max()) < 10 * LARGEST_PART_M:
+        raise JiglessError(f"{path}: would be {1000 * longest:g} mm long; are its units right?")
+    colours = {key: _colour(shape) for key, shape in shapes.items()}
+    meshes = {key: _cleaned(scale * shape.vertices, shape.faces) for key, shape in shapes.items()}
+    bodies = []
+    for node, transform, key in nodes:
+        mesh, pose = meshes[key], rigid(transform[:3, :3], scale * transform[:3, 3])
+        if not is_rigid(pose):  # a scaled or mirrored instance is another shape
+            faces = mesh.faces[:, ::-1] if np.linalg.det(pose) < 0 else mesh.faces
+            mesh, pose = _cleaned(transform_points(rigid(pose[:3, :3]), mesh.vertices), faces), rigid(None, pose[:3, 3])
+        if mesh.extents.max() > LARGEST_PART_M:
+            raise JiglessError(f"{path}: {node} would be {mesh.extents.max():g} m long; are its units right?")
+        if len(mesh.faces) >= 4:
+            name = _part_name(scene, node, key, suffix) if len(nodes) > 1 else ""
+            bodies.append(CadBody(name or path.stem, mesh, pose, colours[key]))
+    if suffix == ".obj" and len(bodies) > 1:  # its groups are materials, not parts
+        whole = trimesh.util.concatenate([body.mesh.shape for body in bodies])
+        largest = max(bodies, key=lambda body: body.mesh.shape.area)
+        return [CadBody(path.stem, _cleaned(whole.vertices, whole.faces), np.eye(4), largest.colour)]
+    return bodies
+
+
+def _load(path: Path) -> trimesh.Scene:
+    if (suffix := path.suffix.lower()) not in SUFFIXES:
+        raise JiglessError(f"{path}: not a format that can be read; export it as STEP, STL, OBJ, PLY, GLB or 3MF")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise JiglessError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+    try:
+        if suffix not in (".step", ".stp"):
+            return trimesh.load_scene(path, suffix[1:], resolver=_Resolver(str(path)))
+        with TemporaryDirectory() as scratch, _stdout_to_stderr():
+            converted = Path(scratch, "converted.glb")
+            if cascadio.step_to_glb(str(path), str(converted), tol_linear=0.03, tol_angular=0.3):
+                raise ValueError("it is not valid STEP")
+            return trimesh.load_scene(converted)
+    except Exception as error:  # each loader fails in its own way
+        raise JiglessError(f"{path}: cannot be read ({error})") from error
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Open CASCADE reports there, and that stream is for data."""
+    kept = os.dup(1)
+    try:
+        os.dup2(2, 1)
+        yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def _scale(path: Path, scene: trimesh.Scene, units: str | None) -> float:
+    if path.suffix.lower() == ".3mf":
+        return _3MF_METRES[str(next(iter(scene.geometry.values())).units or "millimeter").removesuffix("s")]
+    if path.suffix.lower() not in UNITLESS:
+        return 1.0
+    if units is None:
+        sizes = [
+            f"  --units {name:2}  {' x '.join(f'{1000 * scale * side:.4g}' for side in scene.extents)} mm"
+            for name, scale in METRES.items()
+        ]
+        raise JiglessError("\n".join([f"{path} does not record its units. Which size is right?", *sizes]))
+    return METRES[units]
+
+
+def _cleaned(vertices: Array, faces: Array) -> Mesh:
+    """Welded, free of slivers with no area, facing outwards, and in the precision that it is stored in."""
+    shape = trimesh.Trimesh(np.asarray(vertices, np.float32), faces, process=True)
+    shape.update_faces(np.diff(np.sort(shape.faces), axis=1).all(1) & shape.unique_faces())
+    shape.remove_unreferenced_vertices()
+    if shape.is_watertight and shape.is_winding_consistent and shape.volume < 0:
+        shape.invert()
+    return Mesh.of(shape)
+
+
+def _colour(shape: trimesh.Trimesh) -> Vector | None:
+    visual: Any = shape.visual
+    if visual.kind == "texture":
+        material = visual.material
+        if visual.uv is not None and (getattr(material, "image", None) or getattr(material, "baseColorTexture", None)):
+            colour = np.reshape(visual.to_color().vertex_colors, (-1, 4))[:, :3].mean(0) / 255
+        else:  # glTF's factors are linear light
+            colour = (material.main_color[:3] / 255) ** (1 / 2.2 if hasattr(material, "baseColorFactor") else 1)
+    elif visual.kind:
+        colour = np.average(visual.face_colors[:, :3], 0, shape.area_faces + 1e-30) / 255
+    else:
+        return None
+    return tuple(colour.round(3).tolist())
+
+
+def _part_name(scene: trimesh.Scene, node: str, key: str, suffix: str) -> str:
+    """Without the instance numbers that CAD programs and the loader add."""
+    for name in (key, node) if suffix == ".3mf" else (node, key):
+        name = re.sub(r"(:\d+|<\d+>)(_\d+)?$|_[0-9a-f]{12}$", "", str(name)).strip()
+        if name and not re.fullmatch(r"(NAUO|=>)?[\d\W_]*", name):
+            return name
+    return ""
