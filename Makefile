@@ -44,7 +44,7 @@ weights: .venv/host.stamp
 	touch $@
 
 .venv/dev.stamp: .venv/host.stamp
-	scripts/system-packages g++ prometheus xauth xvfb
+	scripts/system-packages g++ iproute2 libxfixes3 libxi6 libxkbcommon0 libxrender1 prometheus xauth xvfb
 	scripts/conda-tools buf docker-compose
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

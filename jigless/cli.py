@@ -26,4 +26,5 @@ def main() -> None:
     except (JiglessError, OSError) as error:
         sys.exit(f"jigless: {error}")
     except ModuleNotFoundError as error:
-        sys.exit(f"jigless: this command needs {error.name}; install Jigless with its `host` extra")
+        extra = "cluster" if error.name == "ray" else "host"
+        sys.exit(f"jigless: this command needs {error.name}; install Jigless with its `{extra}` extra")

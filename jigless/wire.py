@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -34,7 +35,8 @@ _RAW = {  # bytes per pixel of a row, and the conversion to RGB
 
 def camera_message(camera: Camera) -> pb.Camera:
     lens = pb.LENS_EQUIDISTANT if camera.lens == "equidistant" else pb.LENS_RATIONAL
-    return pb.Camera(**dict(vars(camera), lens=lens))
+    fields: dict[str, Any] = vars(camera) | {"lens": lens}
+    return pb.Camera(**fields)
 
 
 def read_camera_message(message: pb.Camera) -> Camera:

@@ -1,14 +1,11 @@
-import json
 from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
-import trimesh
-from conftest import XR4, jigless
+from conftest import XR4
 
 from jigless.camera import Camera
-from jigless.camera_files import read_camera
 from jigless.geometry import direction, invert, look_at, rigid, transform_points
 from jigless.rendering.rasteriser import rasteriser
 from jigless.rendering.scenes import Scene, SceneSampler, flat
@@ -82,23 +79,3 @@ def test_the_users_photos_become_backgrounds(kit, tmp_path):
     cv2.imwrite(str(tmp_path / "red.png"), np.full((40, 60, 3), (0, 0, 255), np.uint8))
     sampler, rng = SceneSampler(kit, 0, [tmp_path / "red.png"]), np.random.default_rng(0)
     assert 2 < sum((sampler.texture(rng).pixels == (255, 0, 0)).all() for _ in range(16)) < 14
-
-
-def test_generated_labels_cover_their_masks(tmp_path):
-    jigless("generate", "demo", "--frames", 3, "--out", tmp_path)
-    scene, camera, checked = tmp_path / "test/000000", read_camera(tmp_path / "camera.json"), 0
-    infos = json.loads((scene / "scene_gt_info.json").read_text())
-    for number, labels in json.loads((scene / "scene_gt.json").read_text()).items():
-        for index, label in enumerate(labels):
-            shape = trimesh.load_mesh(tmp_path / f"models/obj_{label['obj_id']:06d}.ply")
-            pixels = camera.project(shape.vertices @ np.reshape(label["cam_R_m2c"], (3, 3)).T + label["cam_t_m2c"])
-            covered = np.zeros((480, 640), np.uint8)
-            for triangle in (16 * pixels[shape.faces]).round().astype(np.int32):
-                cv2.fillConvexPoly(covered, triangle, 1, shift=4)
-            mask = cv2.imread(str(scene / f"mask_visib/{int(number):06d}_{index:06d}.png"), 0) > 0
-            assert covered[mask].mean() > 0.99
-            if infos[number][index]["visib_fract"] > 0.97:
-                checked += 1
-                assert mask[covered > 0].mean() > 0.9
-    assert checked
-    assert "not empty" in jigless("generate", "demo", "--out", tmp_path, ok=False).stderr

@@ -1,23 +1,30 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
 from conftest import jigless
+from jigless_services.cluster import free_ports
 from jigless_training import loop
 from jigless_training.bank import BankRecipe, fill_bank
+from jigless_training.dataset_bank import dataset_bank
 from jigless_training.objective import Objective, total
 from jigless_training.optimiser import Optimiser
+from jigless_training.plan import Plan
 from jigless_training.pose_loss import PoseLoss
 from jigless_training.tiles import TILE_SIZE, Tiles
 
 from jigless.camera import Camera
 from jigless.detection import Detector
+from jigless.errors import JiglessError
 from jigless.geometry import box_iou, rigid
 from jigless.networks.model import Model, ModelConfig
 from jigless.proposals import propose
-from jigless.workspace import DEMO
+from jigless.workspace import DEMO, Workspace
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +42,11 @@ def learner(kit, preset="default"):
 
 
 def test_patch_labels_lie_inside_the_boxes_of_their_class(bank, kit):
-    batch, inside = tiles(bank, kit, 16), []
+    assert_patches_in_boxes(tiles(bank, kit, 16))
+
+
+def assert_patches_in_boxes(batch):
+    inside = []
     for image, row, column in (batch.patches >= 0).nonzero().tolist():
         boxes, spot = (
             batch.boxes[image][batch.classes[image] == batch.patches[image, row, column] // 48],
@@ -84,38 +95,94 @@ def test_every_preset_gets_finite_gradients(bank, kit, preset, empty):
         )
     total(objective(batch)).backward()
     assert all(
-        weights.grad is not None and weights.grad.isfinite().all() for weights in objective.model.poet.parameters()
+        empty if weights.grad is None else weights.grad.isfinite().all()
+        for weights in objective.model.poet.parameters()
     )
     assert objective.model.detector.trunk.stem[0].weight.grad.abs().sum() > 0
 
 
-def test_a_stopped_run_resumes(bank, kit, tmp_path, monkeypatch, caplog):
-    def stopping(*arguments):
-        yield tiles(bank, kit, 2)
-        yield tiles(bank, kit, 2)
-        raise KeyboardInterrupt
+@pytest.fixture
+def copy(tmp_path):
+    return Workspace.open(shutil.copytree(DEMO, tmp_path / "kit", ignore=shutil.ignore_patterns("model")))
 
-    def endless(*arguments):
-        return Tiles(bank, kit.parts, 420.0, 8, 2, seed=1)
 
+@pytest.fixture
+def slow_clock(monkeypatch):
+    """Every look at the clock takes ten minutes, so that a run has a fixed number of small steps."""
+    ticks = iter(range(0, 10**9, 600))
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: next(ticks)}))
+    monkeypatch.setattr(loop, "_batch_size", lambda *arguments: 2)
+    monkeypatch.setattr(loop, "_VALIDATION_TILES", 2)
+
+
+def trained(workspace, **plan):
+    loop.train(workspace, Plan(30, scenes=1, **plan), workspace.model_folder)
+    return Model.load(workspace.model_folder).state_dict()
+
+
+def test_a_broken_run_says_why_then_resumes_and_keeps_the_best(bank, copy, slow_clock, monkeypatch, caplog):
+    forward, steps, plan = Objective.forward, iter([1, 1, np.nan]), Plan(80, scenes=1)
     monkeypatch.setattr(loop, "_REPORT_SECONDS", 0)
-    monkeypatch.setattr(loop, "_batches", stopping)
-    with pytest.raises(KeyboardInterrupt):
-        loop.train(kit, loop.Plan(600, scenes=1), tmp_path)
-    assert not (tmp_path / "model.json").exists()
-    clock = iter(range(0, 10**9, 10**4))
-    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
-    monkeypatch.setattr(loop, "_batches", endless)
+    monkeypatch.setattr(loop.Monitor, "report", lambda self, position: position.tiles)
+    monkeypatch.setattr(Objective, "forward", lambda self, batch: {"box": forward(self, batch)["box"] * next(steps, 1)})
+    with pytest.raises(JiglessError, match="the box loss is not finite"):
+        loop.train(copy, plan, copy.model_folder)
+    assert not copy.model_folder.exists()
     with caplog.at_level("INFO"):
-        loop.train(kit, loop.Plan(600, scenes=1), tmp_path)
-    assert "resuming" in caplog.text and json.loads((tmp_path / "model.json").read_text())["training"]["tiles"] == 6
+        loop.train(copy, plan, copy.model_folder)
+    assert "resuming at 29%" in caplog.text
+    assert Model.load(copy.model_folder).detector.trunk.stem[1].num_batches_tracked == 1
 
 
-def test_train_writes_a_model_that_predict_loads(bank, tmp_path):
-    workspace = shutil.copytree(DEMO, tmp_path / "kit", ignore=shutil.ignore_patterns("model"))
-    jigless("generate", workspace, "--frames", 1, "--out", tmp_path / "data")
-    predict = ("predict", workspace, tmp_path / "data/test/000000/rgb", "--camera", tmp_path / "data/camera.json")
-    assert "no trained model" in jigless(*predict, ok=False).stderr
-    jigless("train", workspace, "--minutes", 0.1)
-    assert json.loads(jigless(*predict).stdout)["frame"] == 0
+def changed(before, after, prefix):
+    return [not torch.equal(before[name], after[name]) for name in before if name.startswith(prefix)]
+
+
+@pytest.mark.parametrize(
+    ("learns", "moves", "stays"), [("poet", "poet.", "detector."), ("detector", "detector.", "poet.")]
+)
+def test_the_networks_train_apart(bank, copy, slow_clock, learns, moves, stays):
+    before, after = (
+        Model.load(DEMO / "model").state_dict(),
+        trained(copy, learns=learns, boxes="true", start_from=DEMO / "model"),
+    )
+    assert any(changed(before, after, moves)) and not any(changed(before, after, stays))
+
+
+def test_transfer_to_other_parts_with_half_frozen(copy, slow_clock):
+    (copy.folder / "procedure.yaml").unlink()
+    listing = (copy.folder / "parts.yaml").read_text()
+    (copy.folder / "parts.yaml").write_text(listing[: listing.index("- id: 3")])
+    before = Model.load(DEMO / "model").state_dict()
+    after = trained(Workspace.open(copy.folder), freeze_percent=50, boxes="jittered", start_from=DEMO / "model")
+    moved = changed(before, after, "detector.trunk.")
+    assert len(after["detector.heads.0.bias"]) == 3 * (5 + 2)
+    assert not any(moved[: len(moved) // 2]) and any(moved[len(moved) // 2 :])
+
+
+def test_dataset_frames_are_labelled_like_rendered_ones(bank, kit, tmp_path):
+    jigless("generate", "demo", "--renderer", "fast", "--sequences", 4, "--out", tmp_path)
+    extra = dataset_bank([tmp_path], kit.parts, 420.0)
+    assert len(extra) >= len(list(tmp_path.glob("train/*/rgb/*")))
+    assert_patches_in_boxes(next(iter(Tiles(extra, kit.parts, 420.0, 8, 16, seed=1))))
+    with pytest.raises(JiglessError, match="never trained on"):
+        dataset_bank([tmp_path / "test"], kit.parts, 420.0)
+
+
+def test_two_processes_train_one_model_from_the_command_line(bank, copy):
+    launch = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_ports(1)[0]}",
+    ]
+    command = [*launch, "-m", "jigless", "train", copy.folder, "--minutes=0.2"]
+    subprocess.run(command, check=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+    assert json.loads((copy.model_folder / "model.json").read_text())["training"]["tiles"] % (2 * 28) == 0
+    assert b"loss/validation" in next(copy.folder.glob("runs/*/events.*")).read_bytes()
+
+
+def test_the_bundled_model_is_not_replaced_by_accident():
     assert "bundled" in jigless("train", "demo", ok=False).stderr

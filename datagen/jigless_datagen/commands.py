@@ -17,6 +17,9 @@ def generate(
     renderer: Annotated[Literal["blender", "fast"] | None, typer.Option(show_default="blender")] = None,
     quality: Annotated[Literal["draft", "realistic"] | None, typer.Option(show_default="draft")] = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**31, show_default="0")] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Spread over a Ray cluster, such as `auto`.")
+    ] = None,
 ) -> None:
     """Render labelled sequences of the parts as a BOP dataset. Run it again to go on after a stop."""
     import msgspec
@@ -37,7 +40,7 @@ def generate(
     except msgspec.ValidationError as error:
         raise JiglessError(str(error)) from error
     out = out or opened.output_folder("dataset")
-    generate_dataset(opened, settings, out)
+    generate_dataset(opened, settings, out, ray)
     typer.echo(out)
 
 

@@ -4,8 +4,6 @@ import hashlib
 import json
 import logging
 import shutil
-import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -15,34 +13,40 @@ from jigless.errors import JiglessError
 from jigless.storage import write_atomically
 from jigless.workspace import Workspace
 from jigless_datagen import bop
-from jigless_datagen.blender.process import Worker
-from jigless_datagen.blender.studio import Studio
 from jigless_datagen.preview import write_preview
 from jigless_datagen.recipe import Recipe
-from jigless_datagen.sequences import Sequences
+from jigless_datagen.sequences import render_sequences
 
 log = logging.getLogger(__name__)
 
 
-def generate_dataset(workspace: Workspace, recipe: Recipe, out: Path) -> None:
-    with ExitStack() as stack:
-        studio = Studio(stack.enter_context(Worker())) if recipe.renderer == "blender" else None
-        sequences = Sequences(workspace, recipe, studio)
-        _claim(out, workspace, recipe)
-        bop.write_models(out / "models", workspace.parts)
-        bop.write_camera(out / "camera.json", sequences.camera)
-        started, frames, draft = time.perf_counter(), 0, out / ".unfinished"
-        for index in range(recipe.sequences):
-            if (folder := out / recipe.split(index) / f"{index:06d}").exists():
-                continue
-            shutil.rmtree(draft, ignore_errors=True)
-            frames += bop.write_scene(draft, sequences.camera, sequences.shots(index))
-            folder.parent.mkdir(exist_ok=True)
-            draft.rename(folder)
-            seconds = time.perf_counter() - started
-            cycles = f", {studio.cycles_seconds / seconds:.0%} of it in Cycles" if studio else ""
-            log.info("sequence %d of %d; %.2f s a frame%s", index + 1, recipe.sequences, seconds / frames, cycles)
-    write_preview(out / "preview.jpg", Dataset(out / recipe.split(0)), workspace.parts)
+def generate_dataset(workspace: Workspace, recipe: Recipe, out: Path, ray_address: str | None = None) -> None:
+    camera = recipe.camera.camera()
+    _claim(out, workspace, recipe)
+    bop.write_models(out / "models", workspace.parts)
+    bop.write_camera(out / "camera.json", camera)
+    folders = {index: out / recipe.split(index) / f"{index:06d}" for index in range(recipe.sequences)}
+    missing, drafts = [index for index, folder in folders.items() if not folder.exists()], out / ".unfinished"
+    shutil.rmtree(drafts, ignore_errors=True)
+    if ray_address:
+        from jigless_datagen.spread import render_on_ray
+
+        rendered = render_on_ray(ray_address, workspace, recipe, missing, drafts)
+    else:
+        rendered = render_sequences(workspace, recipe, missing, drafts)
+    seconds, frames, in_cycles = 0.0, 0, 0.0
+    for done, sequence in enumerate(rendered, len(folders) - len(missing) + 1):
+        folders[sequence.index].parent.mkdir(exist_ok=True)
+        (drafts / str(sequence.index)).rename(folders[sequence.index])
+        seconds, frames, in_cycles = (
+            seconds + sequence.seconds,
+            frames + sequence.frames,
+            in_cycles + sequence.cycles_seconds,
+        )
+        share = f", {in_cycles / seconds:.0%} of it in Cycles" if in_cycles else ""
+        log.info("sequence %d of %d; %.2f s a frame%s", done, len(folders), seconds / frames, share)
+    shutil.rmtree(drafts, ignore_errors=True)
+    write_preview(out / "preview.jpg", Dataset(folders[0].parent), workspace.parts)
 
 
 def _claim(out: Path, workspace: Workspace, recipe: Recipe) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from jigless.camera import Camera
 from jigless.rendering.scenes import Mix
 from jigless.workspace import Share
 
@@ -27,6 +28,9 @@ class Lens(_Section, frozen=True):
     cx: float = 312.9869
     cy: float = 241.3109
 
+    def camera(self) -> Camera:
+        return Camera(*msgspec.structs.astuple(self))
+
 
 class Motion(_Section, frozen=True):
     """The camera follows one Bézier curve per move."""
@@ -35,7 +39,7 @@ class Motion(_Section, frozen=True):
     moves: tuple[Whole, Whole] = (2, 3)
     seconds_per_move: tuple[Positive, Positive] = (1.5, 2.5)
     distance_m: tuple[Positive, Positive] | None = None  # None is the workspace's working distance
-    elevation_deg: tuple[Annotated[float, msgspec.Meta(ge=5)], Annotated[float, msgspec.Meta(le=89)]] = (20, 85)
+    elevation_deg: tuple[Annotated[float, msgspec.Meta(ge=5)], Annotated[float, msgspec.Meta(le=89)]] = (20.0, 85.0)
 
 
 class Lights(_Section, frozen=True):
@@ -50,7 +54,7 @@ class Lights(_Section, frozen=True):
 
 class Degradations(_Section, frozen=True):
     motion_blur_share: Share = 0.15
-    motion_blur_px: tuple[Amount, Annotated[float, msgspec.Meta(le=100)]] = (2, 6)
+    motion_blur_px: tuple[Amount, Annotated[float, msgspec.Meta(le=100)]] = (2.0, 6.0)
     salt_and_pepper_share: Share = 0.1
     salt_and_pepper_density: tuple[Share, Share] = (0.0005, 0.004)
 

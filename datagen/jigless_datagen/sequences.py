@@ -1,18 +1,22 @@
 """One sequence: a scene, a camera path through it, and the labelled frames that result."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from pathlib import Path
 
 import msgspec
 import numpy as np
 from numpy.random import Generator, default_rng
 
-from jigless.camera import Camera
 from jigless.geometry import Array, direction, look_at
 from jigless.rendering.scenes import SceneSampler
 from jigless.rendering.simulated_camera import Photograph, add_motion_blur, photograph
 from jigless.workspace import Workspace
+from jigless_datagen import bop
+from jigless_datagen.blender.process import Worker
 from jigless_datagen.blender.studio import Studio
 from jigless_datagen.recipe import Degradations, Motion, Recipe
 
@@ -20,12 +24,31 @@ _TRAINING_SEEDS = 1000  # the scene bank's; a dataset must never repeat its scen
 Shot = tuple[Photograph, Array]  # and world_from_camera
 
 
+@dataclass(frozen=True)
+class Rendered:
+    index: int
+    frames: int
+    seconds: float
+    cycles_seconds: float
+
+
+def render_sequences(workspace: Workspace, recipe: Recipe, indices: Iterable[int], folder: Path) -> Iterator[Rendered]:
+    """Writes each as a BOP scene in `folder / str(index)`."""
+    with ExitStack() as stack:
+        studio = Studio(stack.enter_context(Worker())) if recipe.renderer == "blender" else None
+        sequences = Sequences(workspace, recipe, studio)
+        for index in indices:
+            started = time.perf_counter()
+            frames = bop.write_scene(folder / str(index), sequences.camera, sequences.shots(index))
+            yield Rendered(index, frames, time.perf_counter() - started, studio.cycles_seconds if studio else 0)
+
+
 class Sequences:
     """Sequence `index` depends on the recipe and `index` alone."""
 
     def __init__(self, workspace: Workspace, recipe: Recipe, studio: Studio | None) -> None:
         self._recipe, self._studio = recipe, studio
-        self.camera = Camera(*msgspec.structs.astuple(recipe.camera))
+        self.camera = recipe.camera.camera()
         distances = recipe.motion.distance_m or workspace.listing.working_distance_m
         self._motion = msgspec.structs.replace(recipe.motion, distance_m=distances)
         staged = replace(workspace, listing=msgspec.structs.replace(workspace.listing))

@@ -39,7 +39,7 @@ class Surface:
     @cached_property
     def flat_directions(self) -> Array:
         """The normals that most area shares, either way round, the largest first."""
-        normals, directions = self.normals[:1500], []
+        normals, directions = self.normals[:1500], list[Array]()
         while len(normals) > 20 and len(directions) < 6:
             alike = np.abs(normals[:150] @ normals.T) > 0.9995
             directions.append(normals[best := alike.sum(1).argmax()])

@@ -52,6 +52,8 @@ def read_bodies(path: Path, units: str | None) -> list[CadBody]:
     scene, suffix = _load(path), path.suffix.lower()
     shapes = {key: it for key, it in scene.geometry.items() if isinstance(it, trimesh.Trimesh) and len(it.faces) >= 4}
     nodes = [(node, *scene.graph[node]) for node in scene.graph.nodes_geometry if scene.graph[node][1] in shapes]
+    ranks = {key: rank for rank, key in enumerate(shapes)}
+    nodes.sort(key=lambda node: (ranks[node[2]], str(node[0])))
     if not nodes or not all(np.isfinite(shape.vertices).all() for shape in shapes.values()):
         raise JiglessError(f"{path}: holds no usable solid")
     if (triangles := sum(len(shape.faces) for shape in shapes.values())) > MAX_TRIANGLES:
@@ -70,10 +72,10 @@ def read_bodies(path: Path, units: str | None) -> list[CadBody]:
         if mesh.extents.max() > LARGEST_PART_M:
             raise JiglessError(f"{path}: {node} would be {mesh.extents.max():g} m long; are its units right?")
         if len(mesh.faces) >= 4:
-            name = _part_name(scene, node, key, suffix) if len(nodes) > 1 else ""
+            name = _part_name(str(node), str(key), suffix) if len(nodes) > 1 else ""
             bodies.append(CadBody(name or path.stem, mesh, pose, colours[key]))
     if suffix == ".obj" and len(bodies) > 1:  # its groups are materials, not parts
-        whole = trimesh.util.concatenate([body.mesh.shape for body in bodies])
+        whole: Any = trimesh.util.concatenate([body.mesh.shape for body in bodies])
         largest = max(bodies, key=lambda body: body.mesh.shape.area)
         return [CadBody(path.stem, _cleaned(whole.vertices, whole.faces), np.eye(4), largest.colour)]
     return bodies
@@ -147,10 +149,10 @@ def _colour(shape: trimesh.Trimesh) -> Vector | None:
     return tuple(colour.round(3).tolist())
 
 
-def _part_name(scene: trimesh.Scene, node: str, key: str, suffix: str) -> str:
+def _part_name(node: str, key: str, suffix: str) -> str:
     """Without the instance numbers that CAD programs and the loader add."""
     for name in (key, node) if suffix == ".3mf" else (node, key):
-        name = re.sub(r"(:\d+|<\d+>)(_\d+)?$|_[0-9a-f]{12}$", "", str(name)).strip()
+        name = re.sub(r"(:\d+|<\d+>)(_\d+)?$|_[0-9a-f]{12}$", "", name).strip()
         if name and not re.fullmatch(r"(NAUO|=>)?[\d\W_]*", name):
             return name
     return ""

@@ -37,14 +37,13 @@ class _Search:
         surface, through = self._surface, _axis(direction, self._surface.centre)
         angles = [*_ODD_ANGLES, *(2 * np.pi / order for order in _ORDERS)]
         rough = surface.overlap(surface, np.array([through.turn(angle) for angle in angles]), 120, slack=2.5)
-        is_round = False
-        if rough[:3].min() > 0.7:
+        if is_round := rough[:3].min() > 0.7:
             for axis in (through, self._refined(through, _ODD_ANGLES[1])):
                 turns = np.array([axis.turn(angle) for angle in _ODD_ANGLES])
                 if not self._exact_axis and all(surface.holds(surface, turn) for turn in turns):
                     self._exact_axis = self.main = axis
                     return
-            if is_round := surface.overlap(surface, turns, 1500).min() > NEAR_SHARE and not self._near_axis:
+            if surface.overlap(surface, turns, 1500).min() > NEAR_SHARE and not self._near_axis:
                 self._near_axis, self.main = axis, self.main or axis
         orders = (
             range(_MOST_TEETH, 1, -1)
@@ -52,7 +51,12 @@ class _Search:
             else [n for n, it in zip(_ORDERS, rough[3:], strict=True) if it > 0.7][::-1]
         )
         for order in orders:
-            if self._try_turn(through, order, exact_only=is_round) and order > 2:
+            if (
+                self._try_turn(
+                    through, order, exact_only=is_round and (order > _ORDERS[-1] or self._near_axis is not None)
+                )
+                and order > 2
+            ):
                 self.main = self.main or through
 
     def try_flips(self, axis: Axis) -> None:
@@ -70,6 +74,8 @@ class _Search:
         exact_axes = (self._exact_axis,) if self._exact_axis else ()
         near_axes = (self._near_axis,) if self._near_axis and not self._exact_axis else ()
         exact = self._closed(self._exact, self._exact_axis, len(self._exact))[1:]
+        # A product of two that are just within tolerance need not be.
+        exact = [turn for turn in exact if self._surface.holds(self._surface, turn)]
         return Symmetries(tuple(map(as_matrix, exact)), exact_axes), Symmetries(tuple(map(as_matrix, near)), near_axes)
 
     def _try_turn(self, axis: Axis, order: int, exact_only: bool = False) -> bool:
@@ -118,7 +124,7 @@ class _Search:
             if len(generators) < 3 and any(turn is given for given in turns):
                 generators.append(turn)
                 waiting = [known @ turn for known in group] + waiting
-            waiting = [turn @ generator for generator in generators] + waiting
+            waiting += [turn @ generator for generator in generators]
         return group
 
 

@@ -19,7 +19,11 @@ from jigless.settings import read_settings
 from jigless.storage import write_atomically
 
 SHARD_BYTES = 14_000_000
-PRESETS = {"default": ("small", PoetConfig()), "published": ("csp", PUBLISHED)}
+PRESETS = {
+    "default": ("small", PoetConfig()),
+    "published": ("csp", PUBLISHED),
+    "published-fast": ("csp", msgspec.structs.replace(PUBLISHED, encoder_layers=4, decoder_layers=4)),
+}
 
 
 class KnownPart(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,10 +38,10 @@ class ModelConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     parts: tuple[KnownPart, ...]  # in the order of the classes
 
     @classmethod
-    def of(cls, preset: str, focal: float, parts: Sequence[Part]) -> Self:
-        detector, poet = PRESETS[preset]
+    def of(cls, preset: str, focal: float, parts: Sequence[Part], detector: str | None = None) -> Self:
+        usual, poet = PRESETS[preset]
         known = tuple(KnownPart(part.id, part.mesh.digest) for part in parts)
-        return cls(detector, poet, focal, known)  # type: ignore[arg-type]
+        return cls(detector or usual, poet, focal, known)  # type: ignore[arg-type]
 
     def classes(self, parts: Sequence[Part]) -> list[Part]:
         """The workspace's parts in the model's order, provided that they are the ones it learnt."""

@@ -2,12 +2,13 @@
 
 import logging
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from jigless.commands.options import WorkspaceName
 from jigless.errors import JiglessError
+from jigless_training.plan import Boxes, DetectorSize, Learns, Plan, Preset
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +22,14 @@ def train(
     out: Annotated[Path | None, typer.Option(help="Folder for the model.", show_default="WORKSPACE/model")] = None,
     backgrounds: Annotated[Path | None, typer.Option(help="Your own photos, with none of the parts in them.")] = None,
     scenes: Annotated[int | None, typer.Option(min=1, help="Scenes to render.", show_default="by the clock")] = None,
-    preset: Annotated[Literal["default", "published"], typer.Option(help="The networks' size and form.")] = "default",
-    seed: Annotated[int, typer.Option(min=0, max=999)] = 0,
+    data: Annotated[list[Path] | None, typer.Option(help="A BOP dataset whose training frames are mixed in.")] = None,
+    start_from: Annotated[str | None, typer.Option(metavar="WORKSPACE", help="Begin with this one's model.")] = None,
+    freeze: Annotated[float, typer.Option(min=0, max=100, help="Percentage of the detector to hold still.")] = 0,
+    learns: Annotated[Learns, typer.Option(help="Which of the networks to train.")] = "both",
+    boxes: Annotated[Boxes, typer.Option(help="The boxes that PoET learns from.")] = "detector",
+    preset: Annotated[Preset, typer.Option(help="The networks' size and form.")] = "default",
+    detector: Annotated[DetectorSize | None, typer.Option(show_default="the preset's")] = None,
+    seed: Annotated[int, typer.Option(min=0, max=998)] = 0,
 ) -> None:
     """Learn the parts from their CAD, and write a model that is ready to serve."""
     from jigless.images import list_images
@@ -37,7 +44,9 @@ def train(
     out.mkdir(parents=True, exist_ok=True)
     minutes = minutes or (20 if best_device().type == "cuda" else 120)
     photos = tuple(list_images(backgrounds.resolve())) if backgrounds else ()
-    loop.train(opened, loop.Plan(minutes, preset, scenes, photos, seed), out)
+    source = Workspace.open(start_from).model_folder if start_from else None
+    plan = Plan(minutes, scenes, photos, tuple(data or ()), preset, detector, learns, boxes, source, freeze, seed)
+    loop.train(opened, plan, out)
     typer.echo(out)
 
 

@@ -2,43 +2,36 @@
 
 import hashlib
 import logging
-import os
 import time
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
-import msgspec
-import safetensors.torch
 import torch
 from torch.utils.data import DataLoader
 
 from jigless.errors import JiglessError
-from jigless.networks.device import best_device
 from jigless.networks.model import Model, ModelConfig
-from jigless.storage import write_atomically
 from jigless.workspace import Workspace
-from jigless_training.bank import Bank, BankRecipe, fill_bank
+from jigless_training.bank import BankRecipe, fill_bank
+from jigless_training.dataset_bank import dataset_bank
+from jigless_training.monitor import Checkpoint, Monitor
 from jigless_training.objective import Objective, total
 from jigless_training.optimiser import Optimiser
+from jigless_training.plan import Plan
+from jigless_training.team import Team
 from jigless_training.tiles import Batch, Tiles
+from jigless_training.transfer import freeze, set_training, transfer
 
 log = logging.getLogger(__name__)
 
 RENDER_SHARE = 0.15
 MAX_SCENES = 150_000
+VALIDATION_SEED = 999
+_VALIDATION_TILES = 48
 _SMALLEST_PART_PX = 36
 _LARGEST_PART_PX = 420
 _REPORT_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Plan:
-    minutes: float
-    preset: str = "default"
-    scenes: int | None = None  # None renders for RENDER_SHARE of the time
-    photos: tuple[Path, ...] = ()
-    seed: int = 0
 
 
 def view_focal(workspace: Workspace) -> float:
@@ -50,62 +43,85 @@ def view_focal(workspace: Workspace) -> float:
 
 
 def train(workspace: Workspace, plan: Plan, out: Path) -> None:
-    """Writes the model to `out`. The same call after a kill goes on from the last checkpoint."""
-    started, budget = time.monotonic(), plan.minutes * 60
-    config = ModelConfig.of(plan.preset, view_focal(workspace), workspace.parts)
-    recipe = BankRecipe(workspace.folder, config.focal, plan.seed, plan.photos)
-    run = hashlib.sha256(msgspec.json.encode([config, plan.minutes, plan.scenes])).hexdigest()[:16]
-    checkpoint = recipe.folder() / f"run-{run}.checkpoint"
+    """Writes the best model to `out`. The same call after a kill goes on from the last checkpoint."""
+    started, budget, team = time.monotonic(), plan.minutes * 60, Team()
+    parts, focal = workspace.parts, view_focal(workspace)
+    objective = _objective(workspace, plan, focal)
+    recipe, run = (
+        BankRecipe(workspace.folder, focal, plan.seed, plan.photos),
+        hashlib.sha256(repr([plan, out.resolve()]).encode()).hexdigest()[:12],
+    )
+    checkpoint = Checkpoint(recipe.folder() / f"run-{run}.checkpoint", objective)
+    position = checkpoint.position
+    started -= position.seconds
 
-    torch.manual_seed(plan.seed)
-    objective = Objective(Model(config), workspace.parts)
-    spent, progress, tiles, scenes = 0.0, 0.0, 0.0, plan.scenes
-    if checkpoint.exists():
-        state = safetensors.torch.load_file(checkpoint)
-        spent, progress, tiles, banked = state.pop("position").tolist()
-        objective.load_state_dict(state)
-        scenes = int(banked)
-        log.info("resuming at %.0f%%", 100 * progress)
-    bank = fill_bank(recipe, scenes or MAX_SCENES, budget * (1 if scenes else RENDER_SHARE), _log_rendering)
-    ends = started + budget - spent
-    if plan.scenes and time.monotonic() > ends and not progress:
+    with team.one_per_machine_first():
+        extra = dataset_bank(plan.datasets, parts, focal)
+        unseen = fill_bank(replace(recipe, seed=VALIDATION_SEED), 1, budget, _log_rendering)
+        scenes = int(position.scenes) or plan.scenes
+        seconds = budget * (1 if scenes else RENDER_SHARE if team.renders else 0)
+        bank = fill_bank(recipe, scenes or MAX_SCENES, seconds, _log_rendering)
+    if plan.scenes and len(bank) < plan.scenes:
         raise JiglessError(f"rendering {plan.scenes} scenes took all the time; they are kept, so run this again")
+    position.scenes = len(bank)
 
-    device = best_device()
-    objective.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimiser, sums, steps = Optimiser(objective), Counter[str](), 0
+    objective.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    stride, on_gpu = objective.model.detector.strides[0], team.device.type == "cuda"
+    validation = next(iter(Tiles(unseen, parts, focal, stride, _VALIDATION_TILES, 0))).to(team.device)
+    monitor = Monitor(objective, validation, workspace.output_folder("runs") / run) if team.rank == 0 else None
+    seed = (plan.seed + int(position.tiles)) * team.size + team.rank
+    tiles = Tiles(bank, parts, focal, stride, _batch_size(objective.model, on_gpu), seed, extra)
+    batches: Iterable[Batch] = DataLoader(tiles, None, num_workers=on_gpu * max(team.cores - 1, 1), pin_memory=on_gpu)
+    network, optimiser = team.shared(objective), Optimiser(objective)
     begun = reported = time.monotonic()
-    first_progress = progress
-    for batch in _batches(bank, workspace, objective.model, device, plan.seed + int(tiles)):
-        losses = objective(Batch(*(tensor.to(device, non_blocking=True) for tensor in batch)))
+    first_progress, ends = position.progress, started + budget
+    for batch in batches:
+        losses = network(batch.to(team.device))
         if not torch.isfinite(loss := total(losses)):
             broken = ", ".join(name for name, value in losses.items() if not torch.isfinite(value))
-            raise JiglessError(f"training stopped at {progress:.0%}: the {broken} loss is not finite")
-        optimiser.step(loss, progress)
-        sums.update({name: value.detach() for name, value in losses.items()})
-        now, steps, tiles = time.monotonic(), steps + 1, tiles + len(batch.images)
+            raise JiglessError(f"training stopped at {position.progress:.0%}: the {broken} loss is not finite")
+        optimiser.step(loss, position.progress)
+        now = time.monotonic()
         progress = 1.0 if now >= ends else first_progress + (1 - first_progress) * (now - begun) / (ends - begun)
-        if now - reported > _REPORT_SECONDS or progress == 1:
-            means = "  ".join(f"{name} {value / steps:.3f}" for name, value in sums.items())
-            log.info("%3.0f%%  %.0f tiles/s  %s", 100 * progress, steps * len(batch.images) / (now - reported), means)
-            position = torch.tensor([spent + now - started, progress, tiles, len(bank)], dtype=torch.float64)
-            state = {name: tensor.cpu().contiguous() for name, tensor in objective.state_dict().items()}
-            write_atomically(checkpoint, safetensors.torch.save(state | {"position": position}))
-            reported, sums, steps = now, Counter(), 0
-        if progress == 1:
+        (position.progress,), position.seconds = team.agree(progress), now - started
+        position.tiles += team.size * len(batch.images)
+        if monitor:
+            monitor.note(losses)
+            if now - reported > _REPORT_SECONDS or position.progress == 1:
+                checkpoint.save(monitor.report(position))
+                reported = now
+        if position.progress == 1:
             break
-    objective.model.save(
-        out, {"minutes": plan.minutes, "scenes": len(bank), "tiles": int(tiles), "device": device.type}
-    )
-    checkpoint.unlink()
+    if monitor:
+        monitor.close()
+        objective.load_state_dict(checkpoint.best)
+        facts = {"minutes": plan.minutes, "scenes": len(bank), "tiles": int(position.tiles)}
+        objective.model.save(out, {**facts, "device": team.device.type})
+        checkpoint.path.unlink()
+    team.leave()
+
+
+def _objective(workspace: Workspace, plan: Plan, focal: float) -> Objective:
+    torch.manual_seed(plan.seed)
+    model = Model(ModelConfig.of(plan.preset, focal, workspace.parts, plan.detector))
+    source = Model.load(plan.start_from) if plan.start_from else None
+    if source:
+        transfer(model, source)
+    if plan.learns == "poet" and not (source and source.config.parts == model.config.parts):
+        raise JiglessError("PoET alone needs a detector for these parts: name one with --start-from")
+    if plan.freeze_percent and not source:
+        raise JiglessError("freezing random weights makes no sense: name a model with --start-from")
+    freeze(model, plan)
+    objective = Objective(model, workspace.parts, plan.learns, plan.boxes)
+    set_training(objective)
+    return objective
+
+
+def _batch_size(model: Model, on_gpu: bool) -> int:
+    is_light = model.config.detector in ("small", "tiny") and not model.config.poet.encoder_layers
+    return ((4, 16), (28, 96))[is_light][on_gpu]
 
 
 def _log_rendering(scenes: int) -> None:
     if scenes % 1000 == 0:
         log.info("%d scenes rendered", scenes)
-
-
-def _batches(bank: Bank, workspace: Workspace, model: Model, device: torch.device, seed: int) -> DataLoader[Batch]:
-    on_gpu = device.type == "cuda"
-    tiles = Tiles(bank, workspace.parts, model.config.focal, model.detector.strides[0], 96 if on_gpu else 28, seed)
-    return DataLoader(tiles, None, num_workers=max((os.cpu_count() or 1) - 1, 1) if on_gpu else 0, pin_memory=on_gpu)

@@ -11,9 +11,10 @@ from jigless.networks.model import Model
 from jigless.networks.poet import Estimate
 from jigless.networks.yolo import decode_boxes, flatten_outputs
 from jigless.parts import Part
-from jigless_training.bank import PATCHES
 from jigless_training.detection_loss import Matches, detection_losses, match, overlap
+from jigless_training.plan import Boxes, Learns
 from jigless_training.pose_loss import PoseLoss
+from jigless_training.shards import PATCHES
 from jigless_training.tiles import Batch
 
 WEIGHTS = {"box": 4.0, "objectness": 1.0, "class": 0.5, "rotation": 1.0, "position": 1.0, "recheck": 1.0, "patch": 0.7}
@@ -21,8 +22,9 @@ TRUE_BOXES, FALSE_BOXES = 9, 2
 
 
 class Objective(nn.Module):
-    def __init__(self, model: Model, parts: Sequence[Part]) -> None:
+    def __init__(self, model: Model, parts: Sequence[Part], learns: Learns = "both", boxes: Boxes = "detector") -> None:
         super().__init__()
+        self._learns, self._boxes = learns, boxes
         self.model, self.pose_loss = model, PoseLoss(parts)
         # Naming the patch of surface under each cell is a dense lesson in shape; serving does not need it.
         self.patch_head = nn.Linear(model.config.poet.feature_width, len(parts) * PATCHES)
@@ -33,7 +35,9 @@ class Objective(nn.Module):
             outputs, features, shapes = self.model.look(batch.images)
         predictions, slots = flatten_outputs(outputs), self.model.detector.slots(outputs)
         matches = match(batch, slots)
-        losses = detection_losses(predictions, slots, batch, matches)
+        losses = {} if self._learns == "poet" else detection_losses(predictions, slots, batch, matches)
+        if self._learns == "detector":
+            return losses
 
         boxes, classes = self._queries(predictions.detach(), slots, batch, matches)
         image, cell = (batch.patches.flatten(1) >= 0).nonzero(as_tuple=True)
@@ -55,12 +59,13 @@ class Objective(nn.Module):
         return losses
 
     def _queries(self, predictions: Tensor, slots: Tensor, batch: Batch, matches: Matches) -> tuple[Tensor, Tensor]:
-        """Boxes as PoET will meet them: the detector's where good enough, else jittered; then its worst false ones."""
+        """The detector's boxes where they are good enough, else jittered true ones; then its worst false ones."""
         found, objectness = decode_boxes(predictions, slots), predictions[..., 4]
         size = (batch.boxes[..., 2:] - batch.boxes[..., :2]).repeat(1, 1, 2)
-        boxes = batch.boxes + 0.05 * size * torch.randn_like(size)
+        boxes = batch.boxes + (self._boxes != "true") * 0.05 * size * torch.randn_like(size)
         candidates = found[matches.image, matches.slot]
         good = overlap(candidates, batch.boxes[matches.image, matches.instance]) > 0.55
+        good &= self._boxes == "detector"
         good = good.nonzero()[:, 0][torch.rand_like(good[good], dtype=torch.float32) < 0.2]
         flat, owner = boxes.view(-1, 4), matches.image[good] * boxes.shape[1] + matches.instance[good]
         last = torch.full((len(flat),), -1, device=flat.device).scatter_reduce(0, owner, good, "amax")

@@ -15,10 +15,12 @@ def rate_at(progress: float) -> float:
 
 class Optimiser:
     def __init__(self, network: nn.Module) -> None:
-        self._all = list(network.parameters())
+        self._all = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self._hidden: list[nn.Parameter] = []
         outer, plain = [], []
         for name, parameter in network.named_parameters():
+            if not parameter.requires_grad:
+                continue
             if parameter.ndim == 1:
                 plain.append(parameter)
             elif (
@@ -32,7 +34,9 @@ class Optimiser:
         # Muon takes matrices, so it is given flat views of the convolutions' own memory.
         self._matrices = [_as_matrix(parameter.data) for parameter in self._hidden]
         self._parts: list[torch.optim.Optimizer] = [
-            torch.optim.Muon(self._matrices, PEAK_RATE, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"),
+            torch.optim.Muon(
+                [{"params": self._matrices}], PEAK_RATE, weight_decay=0.05, adjust_lr_fn="match_rms_adamw"
+            ),
             torch.optim.AdamW(
                 [{"params": outer, "weight_decay": 0.02}, {"params": plain, "weight_decay": 0.0}],
                 PEAK_RATE,

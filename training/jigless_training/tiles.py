@@ -15,11 +15,12 @@ from jigless.geometry import Array, rigid, rotation_about, rotation_to_ray
 from jigless.parts import Part
 from jigless.rendering.simulated_camera import add_motion_blur
 from jigless.resampling import pixel_map, remap
-from jigless_training.bank import LABEL_STEP, PATCHES, Bank
+from jigless_training.shards import LABEL_STEP, PATCHES, Bank, Sample, frame_camera
 
 TILE_SIZE = 256
 MAX_INSTANCES = 14
 LEAST_VISIBLE = 0.3
+_EXTRA_EMPHASIS, _MOST_EXTRA = 4, 0.5
 
 
 class Batch(NamedTuple):
@@ -33,9 +34,22 @@ class Batch(NamedTuple):
     poses: Tensor  # [batch, instances, 4, 4], camera_from_part
     learnable: Tensor  # [batch, instances]; the others are too hidden to count for or against
 
+    def to(self, device: torch.device) -> "Batch":
+        return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
+
 
 class Tiles(IterableDataset[Batch]):
-    def __init__(self, bank: Bank, parts: Sequence[Part], focal: float, stride: int, batch: int, seed: int) -> None:
+    def __init__(
+        self,
+        bank: Bank,
+        parts: Sequence[Part],
+        focal: float,
+        stride: int,
+        batch: int,
+        seed: int,
+        extra: Bank | None = None,
+    ) -> None:
+        self._extra = extra
         self._bank, self._parts, self._focal = bank, parts, focal
         self._stride, self._batch, self._seed = stride, batch, seed
         self._grain = default_rng(seed).standard_normal((2 * TILE_SIZE, 2 * TILE_SIZE, 3), np.float32)
@@ -48,11 +62,17 @@ class Tiles(IterableDataset[Batch]):
             for indices in np.resize(
                 rng.permutation(len(self._bank)), (len(self._bank) // self._batch + 1, self._batch)
             ):
-                columns = zip(*(self._tile(index, rng) for index in indices), strict=True)
+                columns = zip(*(self._tile(self._sample(index, rng), rng) for index in indices), strict=True)
                 yield Batch(*(torch.from_numpy(np.stack(column)) for column in columns))
 
-    def _tile(self, index: int, rng: Generator) -> tuple[Array, ...]:
-        sample, source = self._bank[index], self._bank.camera
+    def _sample(self, index: int, rng: Generator) -> Sample:
+        """Frames from datasets are scarce, so they come up more often than rendered ones, within limits."""
+        if self._extra and rng.random() < min(_EXTRA_EMPHASIS * len(self._extra) / len(self._bank), _MOST_EXTRA):
+            return self._extra[int(rng.integers(len(self._extra)))]
+        return self._bank[index]
+
+    def _tile(self, sample: Sample, rng: Generator) -> tuple[Array, ...]:
+        source = frame_camera(self._focal)
         camera = Camera.stereographic(TILE_SIZE, TILE_SIZE, self._focal * np.exp(rng.uniform(-0.13, 0.22)))
         roll = rng.normal(0, 0.2) if rng.random() < 0.5 else rng.uniform(-np.pi, np.pi)
         pan = rng.normal(0, 20 if rng.random() < 0.85 else 50, 2) / self._focal

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import uv
+from filelock import FileLock
 
 from jigless.errors import JiglessError
 from jigless.storage import cache_folder
@@ -22,19 +23,19 @@ _PYTHON, _PACKAGES = "3.11", ("bpy==4.5.18", "OpenEXR>=3.3,<4")
 def blender_python() -> Path:
     folder = cache_folder("blender", _PACKAGES[0].replace("==", "-"))
     python = folder / "bin" / "python"
-    if not (folder / "ready").exists():
-        log.info("installing Blender (a 360 MB download) in %s; this happens once", folder)
-        for step in (
-            ["venv", "--allow-existing", f"--python={_PYTHON}", folder],
-            ["pip", "install", f"--python={python}", *_PACKAGES],
-        ):
-            done = subprocess.run(
-                [uv.find_uv_bin(), "--system-certs", *step], capture_output=True, text=True, cwd=folder
-            )  # type: ignore[list-item]
-            if done.returncode:
-                raise JiglessError(f"Blender could not be installed:\n{done.stderr}")
-        (folder / "ready").touch()
+    with FileLock(folder.with_name("lock")):
+        if not (folder / "ready").exists():
+            log.info("installing Blender (a 360 MB download) in %s; this happens once", folder)
+            _uv(folder, "venv", "--allow-existing", f"--python={_PYTHON}", ".")
+            _uv(folder, "pip", "install", f"--python={python}", *_PACKAGES)
+            (folder / "ready").touch()
     return python
+
+
+def _uv(folder: Path, *arguments: str) -> None:
+    done = subprocess.run([uv.find_uv_bin(), "--system-certs", *arguments], capture_output=True, text=True, cwd=folder)
+    if done.returncode:
+        raise JiglessError(f"Blender could not be installed:\n{done.stderr}")
 
 
 class Worker:
@@ -44,7 +45,7 @@ class Worker:
         python, self._scratch = blender_python(), TemporaryDirectory(prefix="jigless-blender-")
         self.folder = Path(self._scratch.name)
         self._log = self.folder / "log"
-        command = [python, "-I", Path(__file__).with_name("worker.py")]
+        command = [str(python), "-I", str(Path(__file__).with_name("worker.py"))]
         with self._log.open("w") as log_file:
             self._process = subprocess.Popen(
                 command,

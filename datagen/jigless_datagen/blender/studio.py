@@ -21,7 +21,7 @@ from jigless_datagen.blender.process import Worker
 from jigless_datagen.recipe import Lights, Recipe
 
 _COMMON = {"use_light_tree": False, "caustics_reflective": False, "caustics_refractive": False, "use_denoising": True}
-QUALITIES = {
+QUALITIES: dict[str, dict[str, Any]] = {
     "draft": _COMMON | {"samples": 3, "max_bounces": 1, "denoising_prefilter": "FAST", "denoising_quality": "FAST"},
     "realistic": _COMMON | {"samples": 48, "max_bounces": 6, "adaptive_threshold": 0.05},
 }
@@ -34,12 +34,13 @@ _TONES = np.rint(255 * (1 - np.exp(-np.arange(2**15) / _TONES_PER_UNIT)) ** (1 /
 class Studio:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self.cycles_seconds = 0.0
+        self.cycles_seconds = 0.0  # of the latest sequence
 
     def photographs(
         self, recipe: Recipe, sampler: SceneSampler, scene: Scene, camera: Camera, path: Sequence[Array], rng: Generator
     ) -> Iterator[Photograph]:
         worker, reach = self._worker, sampler.workspace.listing.working_distance_m[1]
+        self.cycles_seconds = 0.0
         blend = str(rng.choice(recipe.blend_files)) if recipe.blend_files else None
         bodies = [body for body in scene.bodies if body.casts_shadow]
         if recipe.gravity and any(body.rests_loose for body in bodies):

@@ -1,0 +1,182 @@
+import json
+import logging
+
+import numpy as np
+import pytest
+import trimesh
+from conftest import jigless
+from jigless_datagen import bop
+from manifold3d import Manifold
+from scipy.spatial.transform import Rotation
+
+from jigless.cad.importer import create_workspace
+from jigless.cad.matching import Surface
+from jigless.cad.symmetry import find_symmetries
+from jigless.errors import JiglessError
+from jigless.geometry import rigid, transform_points
+from jigless.kit import design
+from jigless.mesh import Mesh
+from jigless.solids import block, rod, to_mesh
+from jigless.workspace import DEMO
+
+FAR_AND_TILTED = rigid(Rotation.random(rng=5).as_matrix(), (0.7, -0.3, 1.1))
+SPACER = rod(20, 12, sides=64) - rod(8, 12, sides=40)
+CHAMFER = Manifold.cylinder(0.4, 4, 4.4, 40).translate((0, 0, 11.6))
+TEETH = sum((block(3, 1.2, 6, (15, 0, 0)).rotate((0, 0, 360 * n / 23)) for n in range(23)), Manifold())
+CHIRAL = block(40, 10, 10) + block(10, 30, 10, (15, 10, 0)) + block(10, 10, 25, (-15, 0, 0))
+SHAPES = {  # exact discrete, exact axes, and whether there are near ones
+    "cube": (block(30, 30, 30), 23, 0, False),
+    "brick": (block(50, 30, 20), 3, 0, False),
+    "hex nut": (rod(20, 8, sides=6) - rod(9, 8, sides=48), 11, 0, False),
+    "spacer": (SPACER, 1, 1, False),
+    "spacer with one small chamfer": (SPACER - CHAMFER, 0, 1, True),
+    "shaft with a pinhole": (
+        rod(10, 60, sides=48) - rod(1, 6, sides=12).rotate((90, 0, 0)).translate((0, 0, 10)),
+        0,
+        0,
+        True,
+    ),
+    "gear": (rod(29, 6, sides=138) + TEETH, 45, 0, False),
+    "post": (design.post(), 7, 0, False),
+    "battery": (design.battery(), 0, 0, True),
+    "chiral": (CHIRAL, 0, 0, False),
+}
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_symmetries_are_found_in_any_frame(name):
+    solid, discrete, axes, has_near = SHAPES[name]
+    mesh = Mesh(transform_points(FAR_AND_TILTED, to_mesh(solid).vertices), to_mesh(solid).faces)
+    exact, near = find_symmetries(Surface(mesh))
+    assert (len(exact.discrete), len(exact.continuous), bool(near.discrete or near.continuous)) == (
+        discrete,
+        axes,
+        has_near,
+    )
+    for turn in exact.transforms(4):
+        local = np.linalg.inv(FAR_AND_TILTED) @ turn @ FAR_AND_TILTED
+        assert (
+            solid - solid.transform(rigid(local[:3, :3], 1000 * local[:3, 3])[:3])
+        ).volume() < 0.005 * solid.volume()
+
+
+@pytest.mark.parametrize(
+    ("file", "units", "per_metre", "options"),
+    [
+        ("a.STL", "mm", 1000, {}),
+        ("a.stl", "in", 1 / 0.0254, {"file_type": "stl_ascii"}),
+        ("a.obj", "cm", 100, {}),
+        ("a.ply", "m", 1, {}),
+        ("a.ply", "mm", 1000, {"encoding": "ascii"}),
+        ("a.glb", "mm", 1, {}),
+        ("a.3mf", None, 1000, {}),
+    ],
+)
+def test_one_part_in_any_format_and_unit(file, units, per_metre, options, tmp_path):
+    shape = to_mesh(CHIRAL.translate((300, 0, 0))).shape
+    shape.copy().apply_scale(per_metre).export(tmp_path / file, **options)
+    (part,) = create_workspace(tmp_path / "made", [tmp_path / file], units).parts
+    assert (part.name, part.count, part.mesh.is_solid) == ("a", 1, True)
+    assert part.mesh.shape.bounds == pytest.approx(shape.bounds, abs=1e-6)
+
+
+def test_step_in_inches(tmp_path):
+    (tmp_path / "tetra.step").write_text(tetrahedron_step())
+    (part,) = create_workspace(tmp_path / "made", [tmp_path / "tetra.step"], None).parts
+    assert part.mesh.extents == pytest.approx(0.0254 * np.array([1, 2, 3]), abs=1e-6)
+
+
+def tetrahedron_step():
+    entities = [
+        "APPLICATION_CONTEXT('')",
+        "PRODUCT_CONTEXT('',#1,'mechanical')",
+        "PRODUCT('tetra','tetra','',(#2))",
+        "PRODUCT_DEFINITION_FORMATION('','',#3)",
+        "PRODUCT_DEFINITION_CONTEXT('part definition',#1,'design')",
+        "PRODUCT_DEFINITION('design','',#4,#5)",
+        "PRODUCT_DEFINITION_SHAPE('','',#6)",
+        "(LENGTH_UNIT()NAMED_UNIT(*)SI_UNIT(.MILLI.,.METRE.))",
+        "LENGTH_MEASURE_WITH_UNIT(LENGTH_MEASURE(25.4),#8)",
+        "DIMENSIONAL_EXPONENTS(1.,0.,0.,0.,0.,0.,0.)",
+        "(CONVERSION_BASED_UNIT('INCH',#9)LENGTH_UNIT()NAMED_UNIT(#10))",
+        "(GEOMETRIC_REPRESENTATION_CONTEXT(3)GLOBAL_UNIT_ASSIGNED_CONTEXT((#11))REPRESENTATION_CONTEXT('',''))",
+    ]
+
+    def add(text):
+        entities.append(text)
+        return f"#{len(entities)}"
+
+    def triple(kind, values):
+        return add(f"{kind}('',({','.join(f'{value:.1f}' for value in values)}))")
+
+    corners, faces = np.vstack([np.zeros(3), np.diag([1, 2, 3])]), []
+    points = [triple("CARTESIAN_POINT", corner) for corner in corners]
+    for a, b, c in ((0, 2, 1), (0, 1, 3), (0, 3, 2), (1, 2, 3)):
+        normal, along = np.cross(corners[b] - corners[a], corners[c] - corners[a]), corners[b] - corners[a]
+        frame = add(f"AXIS2_PLACEMENT_3D('',{points[a]},{triple('DIRECTION', normal)},{triple('DIRECTION', along)})")
+        loop = add(f"POLY_LOOP('',({points[a]},{points[b]},{points[c]}))")
+        bound, plane = add(f"FACE_OUTER_BOUND('',{loop},.T.)"), add(f"PLANE('',{frame})")
+        faces.append(add(f"FACE_SURFACE('',({bound}),{plane},.T.)"))
+    shell = add(f"CLOSED_SHELL('',({','.join(faces)}))")
+    solid = add(f"FACETED_BREP('',{shell})")
+    shape = add(f"FACETED_BREP_SHAPE_REPRESENTATION('',({solid}),#12)")
+    add(f"SHAPE_DEFINITION_REPRESENTATION(#7,{shape})")
+    header = "FILE_DESCRIPTION((''),'2;1');FILE_NAME('','',(''),(''),'','','');FILE_SCHEMA(('AUTOMOTIVE_DESIGN'));"
+    data = "".join(f"#{number}={text};\n" for number, text in enumerate(entities, 1))
+    return f"ISO-10303-21;\nHEADER;\n{header}\nENDSEC;\nDATA;\n{data}ENDSEC;\nEND-ISO-10303-21;\n"
+
+
+def test_an_assembly_keeps_names_colours_repeats_and_placements(tmp_path, caplog):
+    scene, shape = trimesh.Scene(), to_mesh(CHIRAL).shape
+    shape.visual.face_colors = (200, 30, 30, 255)
+    scene.add_geometry(shape, "hook: left", transform=rigid(None, (0, 0, 0.1)))
+    scene.add_geometry(shape.copy().apply_transform(FAR_AND_TILTED), "copy")
+    scene.add_geometry(to_mesh(CHIRAL.mirror((1, 0, 0))).shape, "../mirror")
+    scene.add_geometry(to_mesh(rod(5, 0.3)).shape, "washer", transform=rigid(None, (0, 0, 0.05)))
+    scene.export(tmp_path / "assembly.glb")
+    made = create_workspace(tmp_path / "made", [tmp_path / "assembly.glb"], None)
+    assert {part.name: part.count for part in made.parts} == {"hook: left": 2, "../mirror": 1, "washer": 1}
+    assert made.parts[0].colour == pytest.approx(np.array([200, 30, 30]) / 255, abs=0.01)
+    assert [placed.part.name for placed in made.assembly] == ["../mirror", "washer", "hook: left", "hook: left"]
+    assert made.assembly[3].pose == pytest.approx(FAR_AND_TILTED, abs=1e-4)
+    assert [record.args[0] for record in caplog.records if record.levelno == logging.WARNING] == ["washer"]
+
+
+def test_a_bop_folder_keeps_its_ids(kit, tmp_path):
+    bop.write_models(tmp_path / "models", kit.parts[1::6])
+    made = create_workspace(tmp_path / "made", [tmp_path / "models"], None)
+    assert [(part.id, part.name, part.symmetry_text) for part in made.parts] == [
+        (2, "post", "8 equal poses"),
+        (8, "wheel", "continuous"),
+    ]
+
+
+def test_a_missing_texture_is_named(tmp_path, caplog):
+    text = to_mesh(CHIRAL).shape.export(file_type="ply", encoding="ascii").decode()
+    (tmp_path / "a.ply").write_text(text.replace("element vertex", "comment TextureFile paint.png\nelement vertex"))
+    assert len(create_workspace(tmp_path / "made", [tmp_path / "a.ply"], "m").parts) == 1
+    assert "paint.png is missing" in caplog.text
+
+
+def test_units_are_never_guessed(tmp_path):
+    with pytest.raises(JiglessError, match=r"(?s)--units mm  16 x 16 x 46 mm.*--units in  406.4"):
+        create_workspace(tmp_path / "made", [DEMO / "print/post.stl"], None)
+    with pytest.raises(JiglessError, match="units right"):
+        create_workspace(tmp_path / "made", [DEMO / "print/post.stl"], "m")
+
+
+@pytest.mark.parametrize("name", ["bad.step", "bad.stl", "bad.obj", "bad.ply", "bad.glb", "bad.3mf", "bad.sldprt"])
+@pytest.mark.parametrize("content", [b"", b"solid \xff\x00 nonsense" * 20], ids=["empty", "junk"])
+def test_a_broken_file_is_named_and_leaves_nothing(name, content, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(JiglessError, match=name):
+        create_workspace(tmp_path / "made", [DEMO / "print/post.stl", tmp_path / name], "mm")
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def test_init_lists_the_parts_and_never_overwrites(tmp_path):
+    assert "lens_bracket" in jigless("init", tmp_path, DEMO / "print", "--units", "mm").stdout
+    assert len(json.loads(jigless("parts", tmp_path, "--json").stdout)) == 8 and (tmp_path / "parts.png").exists()
+    (tmp_path / "parts.yaml").write_text("edited")
+    assert "already exists" in jigless("init", tmp_path, DEMO / "print", "--units", "mm", ok=False).stderr
+    assert (tmp_path / "parts.yaml").read_text() == "edited"

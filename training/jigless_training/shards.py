@@ -1,0 +1,94 @@
+"""Labelled training frames, kept compressed in shards."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+import safetensors.numpy
+import trimesh
+from scipy.spatial import KDTree
+
+from jigless.camera import Camera
+from jigless.geometry import Array, transform_points
+from jigless.images import encode_jpeg
+from jigless.parts import Part
+from jigless.rendering.simulated_camera import Photograph
+from jigless.storage import write_atomically
+
+FRAME_SIZE = 320
+LABEL_STEP = 4
+PATCHES = 48
+
+
+def frame_camera(focal: float) -> Camera:
+    """Of every frame in a shard: a little sharper and wider than the tiles that are cut from it."""
+    return Camera.centred(FRAME_SIZE, FRAME_SIZE, focal * 1.1)
+
+
+@dataclass(frozen=True)
+class Sample:
+    image: Array
+    label_map: Array  # at every LABEL_STEP-th pixel: 1 + the instance's index, and its surface patch
+    classes: Array
+    poses: Array
+    visible_fractions: Array
+
+
+class Bank:
+    def __init__(self, shards: Sequence[Path]) -> None:
+        self._rows = [
+            (shard, row)
+            for shard in map(safetensors.numpy.load_file, shards)
+            for row in range(len(shard["label_maps"]))
+        ]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Sample:
+        shard, row = self._rows[index]
+        jpeg = shard["jpegs"][slice(*shard["jpeg_offsets"][row : row + 2])]
+        rows = shard["instances"][slice(*shard["instance_offsets"][row : row + 2])]
+        image = cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB)
+        assert image is not None
+        return Sample(
+            image, shard["label_maps"][row], rows[:, 0].astype(int), rows[:, 2:].reshape(-1, 4, 4), rows[:, 1]
+        )
+
+
+@cache
+def _patch_finder(part: Part) -> tuple[KDTree, int]:
+    """Patch centres spread over the surface, each with its symmetric copies, and the number of copies."""
+    points = trimesh.sample.sample_surface(part.mesh.shape, 3000, seed=0)[0]
+    symmetries = part.symmetries.transforms(72)
+    distance, centres = np.full(len(points), np.inf), []
+    for _ in range(min(PATCHES, max(12, 2 * PATCHES // len(symmetries)))):
+        centres.append(np.array([transform_points(same, points[distance.argmax()]) for same in symmetries]))
+        distance = np.minimum(distance, KDTree(centres[-1]).query(points)[0])
+    return KDTree(np.concatenate(centres)), len(symmetries)
+
+
+def write_shard(path: Path, photos: Iterable[Photograph], parts: Sequence[Part]) -> None:
+    jpegs, label_maps, instances = [], [], []
+    for photo in photos:
+        coarse = np.s_[LABEL_STEP // 2 :: LABEL_STEP, LABEL_STEP // 2 :: LABEL_STEP]
+        ids, coordinates = photo.geometry.ids[coarse], photo.geometry.coordinates[coarse]
+        label_map, rows = np.zeros((*ids.shape, 2), np.uint8), []
+        for number, truth in enumerate(photo.truths[:255], 1):
+            (tree, copies), mask = _patch_finder(truth.part), ids == truth.body_id
+            label_map[mask, 0], label_map[mask, 1] = number, tree.query(coordinates[mask])[1] // copies
+            rows.append([parts.index(truth.part), truth.visible_fraction, *truth.camera_from_part.flat])
+        jpegs.append(np.frombuffer(encode_jpeg(photo.image, 93), np.uint8))
+        label_maps.append(label_map)
+        instances.append(np.reshape(rows, (-1, 18)))
+    shard = {
+        "jpegs": np.concatenate(jpegs),
+        "jpeg_offsets": np.cumsum([0, *map(len, jpegs)]),
+        "label_maps": np.stack(label_maps),
+        "instances": np.concatenate(instances),
+        "instance_offsets": np.cumsum([0, *map(len, instances)]),
+    }
+    write_atomically(path, safetensors.numpy.save(shard))
