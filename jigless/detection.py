@@ -11,9 +11,9 @@ from jigless.networks.device import reduced_precision
 from jigless.networks.model import Model
 from jigless.networks.yolo import decode_boxes, flatten_outputs
 
-LEAST_SCORE = 0.06
+LEAST_SCORE = 0.05
 MAX_BOXES = 200
-_SAME_BOX_IOU = 0.55
+_SAME_BOX_IOU = 0.62  # whatever the class, since PoET reads that again
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +36,12 @@ class Detector:
         predictions = flatten_outputs(outputs)[0]
         likely = (predictions[:, 4].sigmoid() > LEAST_SCORE).nonzero()[:, 0]
         chosen = predictions[likely]
-        certainty, best = chosen[:, 5:].sigmoid().max(1)
         found = decode_boxes(chosen, self._model.detector.slots(outputs)[likely])
-        boxes, classes, scores = (tensor.cpu().numpy() for tensor in (found, best, certainty * chosen[:, 4].sigmoid()))
+        boxes, classes, scores = (
+            tensor.cpu().numpy() for tensor in (found, chosen[:, 5:].argmax(1), chosen[:, 4].sigmoid())
+        )
         sized = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).tolist()
-        survivors = cv2.dnn.NMSBoxesBatched(sized, scores.tolist(), classes.tolist(), LEAST_SCORE, _SAME_BOX_IOU)
+        survivors = cv2.dnn.NMSBoxes(sized, scores.tolist(), LEAST_SCORE, _SAME_BOX_IOU)
         kept = np.array(survivors[:MAX_BOXES], np.intp)
         cells = features[0] if len(kept) else features[0, :0]
         return Detections(boxes[kept], classes[kept], scores[kept], cells.half().cpu().numpy(), shapes)

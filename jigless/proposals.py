@@ -9,13 +9,15 @@ import torch
 
 from jigless.camera import Camera
 from jigless.detection import Detections
-from jigless.geometry import Array
+from jigless.geometry import Array, box_iou
 from jigless.networks.poet import Poet
 from jigless.networks.rotations import closeness, from_six, rotation_grid
 from jigless.networks.targets import Sightlines
-from jigless.parts import Part
+from jigless.parts import Part, Placement
 
-LEAST_PROBABILITY = 0.08
+_LEAST_JOINT = 0.02  # the detector's score times PoET's belief that the box holds any part
+_LEAST_SHARE = 0.1  # of that belief, for a part to be tried
+_UNBOXED_SCORE = 0.04  # stands for the detector's score where it gave no box
 _REGRESSION_SIGMA = np.radians(25)
 _START_SPACING_TRACE = 1 + 2 * np.cos(np.radians(17))
 _MEAN_WINDOW_TRACE = 1 + 2 * np.cos(np.radians(22))
@@ -54,6 +56,11 @@ class Candidate:
     box: Array  # in the view's pixels
     detector_score: float
     proposals: list[Proposal]  # the likeliest part first
+    hint: Placement | None  # the pose that the box was drawn round, if it is not the detector's
+
+    @property
+    def promise(self) -> float:
+        return self.detector_score * self.proposals[0].probability
 
 
 @lru_cache(maxsize=256)
@@ -62,37 +69,60 @@ def _symmetric_turns(part: Part) -> Array:
 
 
 @torch.inference_mode()
-def propose(poet: Poet, parts: Sequence[Part], detections: Detections, view: Camera) -> list[Candidate]:
+def propose(
+    poet: Poet,
+    parts: Sequence[Part],
+    detections: Detections,
+    view: Camera,
+    hints: Sequence[Placement] = (),
+    with_boxes: bool = True,
+) -> list[Candidate]:
+    """For the boxes round `hints` and, if asked, the detector's own; the most promising first."""
     if not len(detections.boxes):
         return []
+    queries = _queries(detections, view, hints, with_boxes)
+    if not queries:
+        return []
+    corners, detector_scores = np.array([query[0] for query in queries]), np.array([query[1] for query in queries])
     device, relative = poet.basis.device, poet.config.box_relative
-    features, boxes = (
-        torch.tensor(array, device=device)[None].float() for array in (detections.features, detections.boxes)
-    )
+    features, boxes = (torch.tensor(array, device=device)[None].float() for array in (detections.features, corners))
     rotation, position, class_logits = (output[0] for output in poet(features, detections.shapes, boxes)[-1])
-    probabilities = class_logits.softmax(1)[:, :-1]
-    box_index, class_index = (probabilities > LEAST_PROBABILITY).nonzero(as_tuple=True)
+    probabilities = class_logits.softmax(1)[:, :-1].cpu().numpy()
+    beliefs = probabilities.sum(1, keepdims=True)
+    hinted = np.array([[hint is not None] for *_, hint in queries])
+    worth_trying = (probabilities > _LEAST_SHARE * beliefs) & (
+        hinted | (beliefs * detector_scores[:, None] > _LEAST_JOINT)
+    )
+    box_index, class_index = np.nonzero(worth_trying & (beliefs > 0.02))
     chosen = rotation[box_index, class_index]
     if relative:
         scores = chosen @ poet.basis
     else:
         scores = closeness(from_six(chosen), chosen.new_tensor(rotation_grid()), _REGRESSION_SIGMA).log()
-    rows = (
-        box_index,
-        class_index,
-        probabilities[box_index, class_index],
-        position[box_index, class_index],
-        scores.log_softmax(1),
-    )
-    sightlines, proposals = Sightlines(view, detections.boxes), [list[Proposal]() for _ in detections.boxes]
-    for box, index, probability, place, likelihoods in zip(*(tensor.cpu().numpy() for tensor in rows), strict=True):
+    places, likelihoods = position[box_index, class_index].cpu().numpy(), scores.log_softmax(1).cpu().numpy()
+    sightlines, proposals = Sightlines(view, corners), [list[Proposal]() for _ in queries]
+    for box, index, place, own in zip(box_index, class_index, places, likelihoods, strict=True):
         part = parts[index]
         centre = sightlines.centre(box, place, part.mesh.diameter) if relative else place.astype(float)
         if centre[2] > 0.02:
             sight = sightlines.camera_from_sight[box] if relative else np.eye(3)
-            proposals[box].append(Proposal(part, float(probability), centre, sight, likelihoods))
-    return [
-        Candidate(box, float(score), sorted(own, key=lambda proposal: -proposal.probability)[:2])
-        for box, score, own in zip(detections.boxes, detections.scores, proposals, strict=True)
+            proposals[box].append(Proposal(part, float(probabilities[box, index]), centre, sight, own))
+    candidates = [
+        Candidate(box, score, sorted(own, key=lambda proposal: -proposal.probability)[:3], hint)
+        for (box, score, hint), own in zip(queries, proposals, strict=True)
         if own
     ]
+    return sorted(candidates, key=lambda candidate: (candidate.hint is None, -candidate.promise))
+
+
+def _queries(
+    detections: Detections, view: Camera, hints: Sequence[Placement], with_boxes: bool
+) -> list[tuple[Array, float, Placement | None]]:
+    queries: list[tuple[Array, float, Placement | None]] = []
+    for hint in hints:
+        box = hint.part.box(hint.pose, view)
+        if box_iou(box, box.clip(0, (view.width, view.height) * 2)) > 0.3:
+            nearby = detections.scores[box_iou(detections.boxes, box) > 0.5]
+            queries.append((box, float(nearby.max(initial=_UNBOXED_SCORE)), hint))
+    boxed = zip(detections.boxes, detections.scores.tolist(), strict=True) if with_boxes else ()
+    return queries + [(box, score, None) for box, score in boxed]

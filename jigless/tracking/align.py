@@ -207,9 +207,13 @@ def align(
 def support(
     poses: Array, directions: Array, points: Array, edges: Array, occluders: Array, focal: float, count: int
 ) -> Array:
-    """Per pose, pixels of edge: silhouette in sight and borne out, creases likewise, and those out of sight."""
+    """Per pose, pixels of edge.
+
+    0 and 1: silhouette in sight, and how much of it is borne out. 2 and 3: creases likewise. 4: out of sight.
+    5: met exactly, however faintly. 6: silhouette with no trace in the picture.
+    """
     middle = (edges.shape[0] - 1) / 2
-    line, lengths = np.empty((5, 4), np.float32), np.zeros((len(poses), 5))
+    line, lengths = np.empty((5, 4), np.float32), np.zeros((len(poses), 7))
     for number, pose in enumerate(poses):
         view = _nearest_view(directions, pose)
         length = points[view, 0, 7] * focal / pose[2, 3] / count
@@ -222,4 +226,43 @@ def support(
                 kind = 0 if points[view, index, 6] else 2
                 lengths[number, kind] += length
                 lengths[number, kind + 1] += length * strength / (1 + (distance / 0.9) ** 4)
+                lengths[number, 5] += length * min(5 * strength, 1.0) / (1 + (distance / 0.4) ** 4)
+                lengths[number, 6] += length * (kind == 0 and strength < 0.06)
     return lengths
+
+
+@compiled
+def unexplained(pose: Array, directions: Array, points: Array, edges: Array, focal: float, inside: Array) -> float:
+    """Pixels of clear edge that lie `inside` (a mask at half size) but far from any edge of the part."""
+    middle, view, free = (len(edges) - 1) / 2, _nearest_view(directions, pose), inside.copy()
+    reach = max(points[view, 0, 7] * focal / pose[2, 3] / points.shape[1], 2.0)
+    for index in range(points.shape[1]):
+        _, _, _, x, y, _, nx, ny = _projected(pose, points, view, index)
+        for along in (-reach / 2, reach / 2):
+            column, row = int((focal * x + middle - along * ny) / 2), int((focal * y + middle + along * nx) / 2)
+            free[max(row - 1, 0) : max(row + 2, 0), max(column - 1, 0) : max(column + 2, 0)] = 0
+    total = 0.0
+    for y in range(len(edges)):
+        for x in range(len(edges)):
+            if free[y // 2, x // 2]:
+                total += max(edges[y, x, 2] - 0.4, 0.0)
+    return total
+
+
+@compiled
+def claim(pose: Array, directions: Array, points: Array, edges: Array, focal: float) -> None:
+    """Takes the edges that this pose explains out of the map, so that they support no other part."""
+    middle, view = (len(edges) - 1) / 2, _nearest_view(directions, pose)
+    reach = min(int(0.7 * points[view, 0, 7] * focal / pose[2, 3] / points.shape[1]) + 1, 40)
+    for index in range(points.shape[1]):
+        _, _, _, x, y, _, nx, ny = _projected(pose, points, view, index)
+        for along in range(-reach, reach + 1):
+            for across in (-1.0, 0.0, 1.0):
+                u, v = (
+                    focal * x + middle - along * ny + across * nx + 0.5,
+                    focal * y + middle + along * nx + across * ny + 0.5,
+                )
+                if 0 <= u < len(edges) and 0 <= v < len(edges):
+                    gx, gy = edges[int(v), int(u), 0], edges[int(v), int(u), 1]
+                    if (gx * nx + gy * ny) ** 2 > 0.9 * (gx * gx + gy * gy) and edges[int(v), int(u), 2] > 0.1:
+                        edges[int(v), int(u), 2] = -1

@@ -1,10 +1,14 @@
 """One part's CAD model, fitted to crops."""
 
+import cv2
 import numpy as np
 
+from jigless.camera import Camera
 from jigless.geometry import Array, invert, rigid, tidied
 from jigless.parts import Part
-from jigless.tracking.align import align, support
+from jigless.rendering.rasteriser import rasteriser
+from jigless.rendering.stage import Body
+from jigless.tracking.align import align, claim, support, unexplained
 from jigless.tracking.crop import Crop
 from jigless.tracking.viewpoints import POINTS, viewpoints_of
 
@@ -43,10 +47,25 @@ class Fitter:
         align(poses, *self._model, self.radius, crop.fine, crop.occluders, crop.focal, _POLISH)
 
     def support(self, crop: Crop, poses: Array, points: int = POINTS) -> Array:
-        """[n, 5] pixels of edge: silhouette and how much of it is borne out, creases likewise, and out of sight."""
+        """[n, 7] pixels of edge, as `align.support` lists them."""
         return support(poses, *self._model, crop.fine, crop.occluders, crop.focal, points)
 
+    def claim(self, crop: Crop, pose: Array) -> None:
+        claim(pose, *self._model, crop.fine, crop.focal)
 
-def supported_share(lengths: Array) -> Array:
-    """From 0 to about 0.8. Creases count for less, since even light can hide them."""
-    return (lengths[..., 1] + 0.5 * lengths[..., 3]) / (lengths[..., 0] + 0.5 * lengths[..., 2] + 1e-6)
+    def unexplained(self, crop: Crop, pose: Array) -> float:
+        """Pixels of edge on the part's faces, where it should have none."""
+        size = len(crop.coarse)
+        body = Body(self.part.mesh, pose @ invert(self._part_from_centre))
+        # One size of picture for every crop spares the rasteriser a new target each time.
+        depth = rasteriser().depth([body], Camera.centred(96, 96, crop.focal * 48 / size), np.eye(4))
+        inside = (depth > 0) & (depth < crop.occluders if crop.occluders.size else True)
+        mask = cv2.erode(
+            cv2.resize(inside.view(np.uint8), (size, size), interpolation=cv2.INTER_NEAREST_EXACT), np.ones((3, 3))
+        )
+        return unexplained(pose, *self._model, crop.fine, crop.focal, mask)
+
+
+def exact_share(lengths: Array) -> Array:
+    """The share of the edges in sight that the picture meets exactly."""
+    return lengths[..., 5] / (lengths[..., 0] + lengths[..., 2] + 1e-6)

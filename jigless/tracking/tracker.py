@@ -3,6 +3,7 @@
 import itertools
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from jigless.geometry import Array, invert, transform_points
 from jigless.pipeline import Pipeline
 from jigless.timing import Timings, timed
 from jigless.tracking.crop import Pyramid
-from jigless.tracking.fitter import supported_share
+from jigless.tracking.fitter import exact_share
 from jigless.tracking.found import Found
 from jigless.tracking.search import edge_evidence, shaken
 
@@ -71,12 +72,14 @@ class Tracker:
 
     def _acquire(self, frame: Frame, wait: bool) -> _Acquisition:
         timings: Timings = {}
+        then = {track: track.found for track in self._tracks}
+        acquire = partial(self._pipeline.acquire, frame, timings, list(then.values()))
         if self._background and not wait:
-            result = self._background.submit(self._pipeline.acquire, frame, timings)
+            result = self._background.submit(acquire)
         else:
             result = Future()
-            result.set_result(self._pipeline.acquire(frame, timings))
-        return _Acquisition(frame, {track: track.found for track in self._tracks}, result, timings)
+            result.set_result(acquire())
+        return _Acquisition(frame, then, result, timings)
 
     def _advance(self, track: _Track, pyramid: Pyramid, head: Array) -> bool:
         still = head @ track.found.pose
@@ -99,7 +102,7 @@ class Tracker:
         fitter.settle(crop, poses[:1])
         fitter.approach(crop, poses[1:])
         lengths = fitter.support(crop, poses)
-        if supported_share(lengths).max() < _SLIPPING * known.share:
+        if exact_share(lengths).max() < _SLIPPING * known.share:
             wider = shaken(begun, 2.5 * fitter.radius, 0, 6)
             fitter.approach(crop, wider)
             poses, lengths = np.concatenate([poses, wider]), np.concatenate([lengths, fitter.support(crop, wider)])
@@ -107,11 +110,11 @@ class Tracker:
         best = poses[[edge_evidence(lengths / scale).argmax()]]
         fitter.polish(crop, best)
         length = fitter.support(crop, best)[0]
-        kept = supported_share(length) / known.share
+        kept = exact_share(length) / known.share
         if kept < _LOST or length[4] > 3 * (length[0] + length[2]):
             return None
         pose = known.part.nearest_equivalent(fitter.out_of(crop, best[0]), starts[-1])
-        found = Found(known.part, pose, known.score * min(float(kept), 1.0), float(supported_share(length)))
+        found = Found(known.part, pose, known.score * min(float(kept), 1.0), float(exact_share(length)))
         return found, float(edge_evidence(length / scale))
 
     def _take_up(self, acquisition: _Acquisition, pyramid: Pyramid) -> None:

@@ -1,0 +1,48 @@
+"""The score of a fit: the chance that the part is really there. Its cues say nothing about which part it is."""
+
+import numpy as np
+from scipy.special import expit, logit
+
+from jigless.geometry import Array, box_iou
+from jigless.proposals import Candidate
+from jigless.tracking.fitter import exact_share
+from jigless.tracking.search import Fit
+
+LEAST_SCORE = 0.5
+# Log odds per unit of each cue. `scripts/fit_cues.py` fits these and the search's weights on rendered scenes.
+SCORE_WEIGHTS = {
+    "constant": 0.5,
+    "detector_odds": 0.55,
+    "part_odds": 0.6,
+    "rotation_likelihood": 0.21,
+    "box_agreement": 0.0,
+    "exact_share": 2.0,
+    "traceless_share": -5.5,
+    "hidden_share": 1.0,
+    "log_exact_length": 1.3,
+    "root_unexplained": -1.6,
+    "log_box_size": 0.4,
+}
+
+
+def score_cues(candidate: Candidate, fit: Fit, fit_box: Array, unexplained: float) -> Array:
+    """In the order of SCORE_WEIGHTS. Boxes are in the view's pixels."""
+    silhouette, _, creases, _, hidden, exact, traceless = fit.lengths + 1e-3
+    return np.array(
+        [
+            1,
+            *logit(np.clip([candidate.detector_score, np.exp(fit.part_likelihood)], 1e-3, 0.99)),
+            fit.rotation_likelihood,
+            box_iou(fit_box, candidate.box),
+            exact_share(fit.lengths),
+            traceless / silhouette,
+            hidden / (silhouette + creases + hidden),
+            np.log(exact + 0.1),
+            np.sqrt(unexplained),
+            np.log((candidate.box[2:] - candidate.box[:2]).sum() / 100 + 0.01),
+        ]
+    )
+
+
+def score(cues: Array) -> float:
+    return float(expit(cues @ list(SCORE_WEIGHTS.values())))
