@@ -32,7 +32,7 @@ kit: .venv/host.stamp
 	$(BIN)/python -m jigless.kit.design jigless/kit/demo
 
 weights: .venv/host.stamp
-	$(BIN)/jigless train demo --minutes 112 --scenes 28000 --out jigless/kit/demo/model
+	$(BIN)/jigless train demo --start-from scratch --minutes 112 --scenes 28000 --out jigless/kit/demo/model
 
 .venv/host.stamp: pyproject.toml
 	scripts/system-packages libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libsm6 libxext6 python3-venv

@@ -194,7 +194,8 @@ def test_prometheus_scrapes_all_four(cluster, pairing, bench_photo, tmp_path):
         return {row["metric"]["service"] for row in rows["data"]["result"]}
 
     with ExitStack() as stack:
-        prometheus = subprocess.Popen(["prometheus", f"--web.listen-address=127.0.0.1:{port}"], cwd=tmp_path)
+        options = [f"--web.listen-address=127.0.0.1:{port}", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+        prometheus = subprocess.Popen(["prometheus", *options], cwd=tmp_path)
         stack.callback(stack.enter_context(prometheus).terminate)
         assert len(stack.enter_context(Client(pairing, "drawn")).ask(bench_photo.image, CAMERA).parts) == 11
         eventually(lambda: query("jigless_stage_seconds_count > 0") == set(SERVICES))

@@ -23,7 +23,10 @@ def train(
     backgrounds: Annotated[Path | None, typer.Option(help="Your own photos, with none of the parts in them.")] = None,
     scenes: Annotated[int | None, typer.Option(min=1, help="Scenes to render.", show_default="by the clock")] = None,
     data: Annotated[list[Path] | None, typer.Option(help="A BOP dataset whose training frames are mixed in.")] = None,
-    start_from: Annotated[str | None, typer.Option(metavar="WORKSPACE", help="Begin with this one's model.")] = None,
+    start_from: Annotated[
+        str | None,
+        typer.Option(metavar="WORKSPACE|scratch", help="The model to begin with.", show_default="demo, if it fits"),
+    ] = None,
     freeze: Annotated[float, typer.Option(min=0, max=100, help="Percentage of the detector to hold still.")] = 0,
     learns: Annotated[Learns, typer.Option(help="Which of the networks to train.")] = "both",
     boxes: Annotated[Boxes, typer.Option(help="The boxes that PoET learns from.")] = "detector",
@@ -44,7 +47,9 @@ def train(
     out.mkdir(parents=True, exist_ok=True)
     minutes = minutes or (20 if best_device().type == "cuda" else 120)
     photos = tuple(list_images(backgrounds.resolve())) if backgrounds else ()
-    source = Workspace.open(start_from).model_folder if start_from else None
+    # What the bundled model knows of edges, shading and shape holds for any parts.
+    start_from = start_from or ("demo" if preset == "default" and detector in (None, "small") else "scratch")
+    source = None if start_from == "scratch" else Workspace.open(start_from).model_folder
     plan = Plan(minutes, scenes, photos, tuple(data or ()), preset, detector, learns, boxes, source, freeze, seed)
     loop.train(opened, plan, out)
     typer.echo(out)
