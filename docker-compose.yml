@@ -28,7 +28,6 @@ x-service: &service
 
 x-job: &job
   <<: *image
-  network_mode: none
   # The host's user, so that what a job writes belongs to them.
   user: ${JIGLESS_USER:-1000:1000}
   working_dir: /workspace

@@ -1,9 +1,10 @@
-# One image runs each of the four services, and the batch jobs.
-ARG BASE=python:3.12-slim-bookworm
+# One image runs each of the four services, and the batch jobs. Python 3.11 is the one that Blender needs.
+ARG BASE=python:3.11-slim-bookworm
 FROM ${BASE}
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 \
+        libsm6 libx11-6 libxext6 libxfixes3 libxi6 libxkbcommon0 libxrender1 \
     && rm -rf /var/lib/apt/lists/*
 
 # The GPU override sets this to PyPI, whose torch is a CUDA build.
