@@ -21,7 +21,7 @@ lint: .venv/dev.stamp
 	.tools/bin/buf lint
 	.tools/bin/docker-compose --profile '*' config --quiet
 	.tools/bin/docker-compose --profile '*' -f docker-compose.yml -f docker-compose.gpu.yml config --quiet
-	promtool check config services/prometheus.yml
+	.tools/bin/promtool check config services/prometheus.yml
 	rm -rf build/stubs && mkdir -p build/stubs && $(call PROTOC,build/stubs)
 	diff -r -x __pycache__ -x __init__.py build/stubs/jigless/v1 jigless/v1 || { echo 'run `make stubs`'; exit 1; }
 
@@ -44,7 +44,7 @@ weights: .venv/host.stamp
 	touch $@
 
 .venv/dev.stamp: .venv/host.stamp
-	scripts/system-packages g++ iproute2 libxfixes3 libxi6 libxkbcommon0 libxrender1 prometheus xauth xvfb
-	scripts/conda-tools buf docker-compose
+	scripts/system-packages g++ iproute2 libxfixes3 libxi6 libxkbcommon0 libxrender1 xauth xvfb
+	scripts/conda-tools buf docker-compose prometheus
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

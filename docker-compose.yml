@@ -32,12 +32,13 @@ x-job: &job
   user: ${JIGLESS_USER:-1000:1000}
   working_dir: /workspace
   environment:
+    HOME: /workspace/.cache
     XDG_CACHE_HOME: /workspace/.cache
     NUMBA_CACHE_DIR: /workspace/.cache/numba
     USER: jigless
   volumes:
-    - <<: *workspace
-      read_only: false
+    # Never the demo kit, whose model training would replace.
+    - {type: bind, source: "${JIGLESS_WORKSPACE:-./workspace}", target: /workspace}
 
 services:
   gateway:

@@ -1,12 +1,12 @@
 """Reading cameras and videos, and writing H.264."""
 
+import re
 import time
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
 from types import TracebackType
 from typing import Self
-from urllib.parse import urlsplit
 
 import av
 import cv2
@@ -20,32 +20,33 @@ class VideoSource:
 
     def __init__(self, source: str, size: tuple[int, int] | None = None) -> None:
         """`size` is asked of a device."""
-        self.is_file = Path(source).is_file()
-        self._is_device = not self.is_file and "://" not in source
-        # A URL may hold a password, which must not reach a message or a result.
-        self.name = (urlsplit(source).hostname or "the URL") if "://" in source else source
-        if not (self.is_file or source.isdecimal() or "://" in source or Path(source).is_char_device()):
+        is_url, is_file = "://" in source, Path(source).is_file()
+        # A URL may hold a password or a key, which must not reach a message or a result.
+        self.name = re.split("[/?]", source.partition("://")[2].rpartition("@")[2])[0] if is_url else source
+        if not (is_file or is_url or source.isdecimal() or Path(source).is_char_device()):
             raise JiglessError(f"{source}: no such file or device")
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
-        self._capture = cv2.VideoCapture(int(source) if source.isdecimal() and not self.is_file else source)
+        self._capture = cv2.VideoCapture(int(source) if source.isdecimal() and not is_file else source)
         if not self._capture.isOpened():
             raise JiglessError(f"{self.name}: cannot be opened as a camera or a video")
-        if size and self._is_device:
+        self.is_recording = is_file or (is_url and self._capture.get(cv2.CAP_PROP_FRAME_COUNT) > 0)
+        if size and not (is_file or is_url):
             self._capture.set(cv2.CAP_PROP_FRAME_WIDTH, size[0])
             self._capture.set(cv2.CAP_PROP_FRAME_HEIGHT, size[1])
 
     def __iter__(self) -> Iterator[tuple[float, Array]]:
-        started, count = time.monotonic(), 0
+        started, count, seconds = time.monotonic(), 0, -1 / 30
         try:
             while (picture := self._capture.read()[1]) is not None:
-                seconds = (
-                    self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 if self.is_file else time.monotonic() - started
+                stamp = (
+                    self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 if self.is_recording else time.monotonic() - started
                 )
-                count += 1
+                # Raw streams and AVI files have frames without a time.
+                count, seconds = count + 1, stamp if stamp > seconds else seconds + 1 / 30
                 yield seconds, cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
         finally:
             self._capture.release()
-        if not count or self._is_device:
+        if not (count and self.is_recording):
             raise JiglessError(f"{self.name}: gave no more pictures after {count}")
 
 

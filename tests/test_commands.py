@@ -70,6 +70,15 @@ def test_predict_tracks_a_video(clip):
     assert all({part["track"] for part in result["parts"]} == set(range(1, 12)) for result in results)
 
 
+@pytest.mark.parametrize("name", ["raw.h264", "old.avi", "odd.mp4"])
+def test_time_always_moves_on_in_a_video(name, tmp_path):
+    with VideoWriter(tmp_path / name) as writer:
+        for number in range(9):
+            writer.write(number / 30, np.full((33, 47, 3), 20 * number, np.uint8))
+    times = [seconds for seconds, _ in VideoSource(str(tmp_path / name))]
+    assert len(times) == 9 and np.diff(times).min() > 0.02
+
+
 def test_predict_names_a_bad_file_and_goes_on(clip, tmp_path):
     (tmp_path / "2.png").write_text("not a picture")
     cv2.imwrite(str(tmp_path / "10.png"), np.zeros((320, 416), np.uint16))

@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 from jigless.camera import Camera
 from jigless.errors import JiglessError
 from jigless.geometry import rigid, rotation_angle, rotation_to_ray, transform_points
+from jigless.networks import device
 from jigless.networks import model as model_module
 from jigless.networks.model import Model, ModelConfig
 from jigless.networks.poet import PUBLISHED, Poet, PoetConfig
@@ -79,3 +80,13 @@ def test_a_model_survives_saving_and_notices_damage(kit, tmp_path, monkeypatch):
     shards[0].write_bytes(shards[0].read_bytes()[:-1] + b"?")
     with pytest.raises(JiglessError, match="damaged"):
         Model.load(tmp_path)
+
+
+def test_a_gpu_that_torch_cannot_use_is_not_passed_over_in_silence(monkeypatch, tmp_path):
+    monkeypatch.setattr(device, "_NVIDIA_DEVICE", tmp_path)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with pytest.raises(JiglessError, match="cannot use"):
+        device.best_device()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert device.best_device().type == "cpu"

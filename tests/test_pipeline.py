@@ -8,6 +8,7 @@ from conftest import XR4, assert_finds_all, shoot
 from jigless_training.evaluation.tally import Tally
 
 from jigless.camera import Camera
+from jigless.errors import JiglessError
 from jigless.frame import Frame
 from jigless.geometry import rigid, rotation_about, rotation_angle, transform_points
 from jigless.overlay.drawing import draw_primitives
@@ -15,6 +16,7 @@ from jigless.overlay.primitives import primitives
 from jigless.parts import Placement
 from jigless.rendering.film import CAMERA
 from jigless.rendering.scenes import SceneSampler
+from jigless.tracking import tracker as tracker_module
 from jigless.tracking.crop import Pyramid
 from jigless.tracking.tracker import Tracker
 from jigless.v1 import types_pb2 as pb
@@ -95,6 +97,20 @@ def test_a_hidden_part_is_dropped_and_found_again_while_the_others_hold_still(pi
                 assert (
                     rotation_angle(first[it.track_id].camera_from_part[:3, :3].T @ it.camera_from_part[:3, :3]) < 0.04
                 )
+
+
+class Failing:
+    def submit(self, *arguments):
+        (result := Future()).set_exception(JiglessError("detection is down"))
+        return result
+
+
+def test_tracks_outlast_a_failed_search_and_then_the_failure_shows(pipeline, bench_photo, monkeypatch):
+    monkeypatch.setattr(tracker_module, "_IDLE_SECONDS", 1e6)
+    tracker = Tracker(pipeline, Failing())
+    assert [len(tracker.step(Frame(bench_photo.image, CAMERA, seconds), {})) for seconds in range(3)] == [11] * 3
+    with pytest.raises(JiglessError, match="down"):
+        tracker.step(Frame(bench_photo.image, CAMERA, 3), {})
 
 
 def test_a_head_pose_carries_tracks_across_a_jump(pipeline, film, bench_photo):

@@ -195,7 +195,7 @@ def test_prometheus_scrapes_all_four(cluster, pairing, bench_photo, tmp_path):
 
     with ExitStack() as stack:
         options = [f"--web.listen-address=127.0.0.1:{port}", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
-        prometheus = subprocess.Popen(["prometheus", *options], cwd=tmp_path)
+        prometheus = subprocess.Popen([Path(__file__).parents[1] / ".tools/bin/prometheus", *options], cwd=tmp_path)
         stack.callback(stack.enter_context(prometheus).terminate)
         assert len(stack.enter_context(Client(pairing, "drawn")).ask(bench_photo.image, CAMERA).parts) == 11
         eventually(lambda: query("jigless_stage_seconds_count > 0") == set(SERVICES))

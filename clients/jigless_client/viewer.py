@@ -45,7 +45,7 @@ class _Feeder:
             for frame_id, (seconds, image) in enumerate(self._source):
                 if self._every_frame:
                     self.answered.acquire()
-                paced = self._source.is_file and not self._every_frame
+                paced = self._source.is_recording and not self._every_frame
                 if self.stop.wait(started + seconds - time.monotonic() if paced else 0):
                     return
                 height, width = image.shape[:2]
@@ -120,4 +120,9 @@ def _record(result: Result, source: str, received: float, calibrated: bool) -> d
 def _show(picture: Array) -> bool:
     """False once the user has asked to leave."""
     cv2.imshow(_TITLE, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
-    return cv2.pollKey() not in (ord("q"), ord("Q"), 27) and cv2.getWindowProperty(_TITLE, cv2.WND_PROP_VISIBLE) != 0
+    try:
+        return (
+            cv2.pollKey() not in (ord("q"), ord("Q"), 27) and cv2.getWindowProperty(_TITLE, cv2.WND_PROP_VISIBLE) != 0
+        )
+    except cv2.error:  # Qt raises once its last window is closed
+        return False

@@ -1,10 +1,24 @@
 """Where the networks run, and in which precision."""
 
+import os
+from pathlib import Path
+
 import torch
+
+from jigless.errors import JiglessError
+
+_NVIDIA_DEVICE = Path("/dev/nvidiactl")
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    if _NVIDIA_DEVICE.exists() and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        raise JiglessError(
+            f"this machine has an NVIDIA GPU that torch {torch.__version__} cannot use; install a CUDA build that "
+            "suits the driver, or set CUDA_VISIBLE_DEVICES to nothing to use the CPU"
+        )
+    return torch.device("cpu")
 
 
 def reduced_precision(device: torch.device) -> torch.autocast:

@@ -1,6 +1,7 @@
 """Follows known parts on every frame, and takes up what acquisition finds whenever that is ready."""
 
 import itertools
+import time
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +18,7 @@ from jigless.tracking.found import Found
 from jigless.tracking.search import edge_evidence, shaken
 
 ACQUISITION_PERIOD = 0.3
-_LONGEST_GAP = 2.0  # seconds without a frame, after which nothing is assumed
+_IDLE_SECONDS = 1.0  # a client that pauses for this long has time to wait for a search
 _UNCONFIRMED_SEARCHES = 3
 _PART_PIXELS = 112
 _SLIPPING, _LOST = 0.85, 0.6  # of the support that a track had when it was last confirmed
@@ -51,23 +52,27 @@ class Tracker:
         self._tracks: list[_Track] = []
         self._previous: Frame | None = None
         self._pending: _Acquisition | None = None
-        self._acquired_at = 0.0
+        self._acquired_at = self._answered_at = -np.inf
+        self._failure: BaseException | None = None
 
     def step(self, frame: Frame, timings: Timings) -> list[Sighting]:
         previous, self._previous, pyramid = self._previous, frame, Pyramid(frame)
-        fresh = previous is None or not 0 <= frame.time - previous.time < _LONGEST_GAP
-        if fresh:
-            self._tracks, self._pending = [], None
+        if idle := time.monotonic() - self._answered_at > _IDLE_SECONDS and self._background is not None:
+            self._pending, self._acquired_at = None, -np.inf
         with timed(timings, "track"):
             head = _head_motion(previous or frame, frame)
             self._tracks = [track for track in self._tracks if self._advance(track, pyramid, head)]
-        if self._pending is None and (not self._tracks or frame.time - self._acquired_at >= ACQUISITION_PERIOD):
-            self._pending, self._acquired_at = self._acquire(frame, wait=fresh), frame.time
+        if self._pending is None and not (self._tracks and 0 <= frame.time - self._acquired_at < ACQUISITION_PERIOD):
+            self._pending, self._acquired_at = self._acquire(frame, wait=idle), frame.time
         if self._pending and self._pending.result.done():
-            done, self._pending = self._pending, None
+            done, self._pending, self._failure = self._pending, None, self._pending.result.exception()
             timings |= done.timings
             with timed(timings, "track"):
                 self._take_up(done, pyramid)
+        self._answered_at = time.monotonic()
+        # Tracks outlast a failed search until they run out of confirmations; then "no parts" would be a lie.
+        if self._failure and not self._tracks:
+            raise self._failure.with_traceback(None)
         return [track.found.sighting(frame.camera, track.id) for track in self._tracks]
 
     def _acquire(self, frame: Frame, wait: bool) -> _Acquisition:
@@ -122,7 +127,7 @@ class Tracker:
         for track in self._tracks:
             track.unconfirmed += 1
         then = {track: found for track, found in acquisition.tracks_then.items() if track in self._tracks}
-        for found in acquisition.result.result():
+        for found in [] if self._failure else acquisition.result.result():
             rival = next((track for track in then if found.is_same_object(then[track], acquisition.frame.camera)), None)
             if rival and _agree(found, then[rival]):
                 rival.confirmed, rival.unconfirmed = replace(found, share=then[rival].share), 0

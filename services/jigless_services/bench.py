@@ -1,7 +1,6 @@
 """`jigless bench`."""
 
 import json
-import os
 import platform
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from jigless.commands.options import AsJson, WorkspaceName
+from jigless.cores import usable_cores
 from jigless.errors import JiglessError
 
 _WARM_UP_FRAMES = 5
@@ -37,7 +37,7 @@ def bench(
         rows = [json.loads(line) for line in results.read_text().splitlines()]
     report: dict[str, Any] = summarise(rows) | {
         "frame_size": [CAMERA.width, CAMERA.height],
-        "host": f"{platform.machine()}, {os.cpu_count()} cores",
+        "host": f"{platform.machine()}, {usable_cores()} cores",
     }
     if as_json:
         typer.echo(json.dumps(report))

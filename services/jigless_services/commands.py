@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 import typer
 
 from jigless.commands.options import DEFAULT_PORT, WorkspaceName
+from jigless.cores import usable_cores
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +51,7 @@ def service(
 ) -> None:
     """Run one service, as a container does."""
     # The services share a host, so their libraries' thread pools must not each claim all of it.
-    threads = max((os.cpu_count() or 1) // 2, 1) if name == "detection" else 1
+    threads = max(usable_cores() // 2, 1) if name == "detection" else 1
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(variable, str(min(threads, 8)))
     os.environ.setdefault("LP_NUM_THREADS", "0")

@@ -13,6 +13,7 @@ from pathlib import Path
 import cv2
 import msgspec
 
+from jigless.cores import usable_cores
 from jigless.rendering.scenes import SceneSampler
 from jigless.rendering.simulated_camera import photograph
 from jigless.storage import cache_folder
@@ -45,7 +46,7 @@ def fill_bank(recipe: BankRecipe, scenes: int, seconds: float, progress: Callabl
     shards = [folder / f"{number:06d}.safetensors" for number in range(-(-scenes // SHARD_SCENES))]
     missing = [path for path in shards if not path.exists()]
     if missing and (seconds or len(missing) == len(shards)):
-        workers = min(os.cpu_count() or 1, len(missing), 12)
+        workers = min(usable_cores(), len(missing), 12)
         with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _use_one_core) as pool:
             jobs = [pool.submit(_render_shard, recipe, path) for path in missing]
             try:

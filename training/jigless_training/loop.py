@@ -71,7 +71,9 @@ def train(workspace: Workspace, plan: Plan, out: Path) -> None:
     monitor = Monitor(objective, validation, workspace.output_folder("runs") / run) if team.rank == 0 else None
     seed = (plan.seed + int(position.tiles)) * team.size + team.rank
     tiles = Tiles(bank, parts, focal, stride, _batch_size(objective.model, on_gpu), seed, extra)
-    batches: Iterable[Batch] = DataLoader(tiles, None, num_workers=on_gpu * max(team.cores - 1, 1), pin_memory=on_gpu)
+    batches: Iterable[Batch] = DataLoader(
+        tiles, None, num_workers=on_gpu * min(max(team.cores - 1, 1), 24), pin_memory=on_gpu
+    )
     network, optimiser = team.shared(objective), Optimiser(objective)
     begun = reported = time.monotonic()
     first_progress, ends = position.progress, started + budget

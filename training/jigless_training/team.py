@@ -9,6 +9,7 @@ import torch
 from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from jigless.cores import usable_cores
 from jigless.networks.device import best_device
 
 
@@ -17,7 +18,7 @@ class Team:
         self.rank, self.size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
         self._local_rank, self.device = int(os.environ.get("LOCAL_RANK", 0)), best_device()
         self.renders = self._local_rank == 0
-        self.cores = max((os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+        self.cores = max(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
         if self.device.type == "cuda":
             torch.cuda.set_device(self._local_rank)
         if self.size > 1:  # the long timeout is for waiting while scenes are rendered
