@@ -45,6 +45,6 @@ weights: .venv/host.stamp
 
 .venv/dev.stamp: .venv/host.stamp
 	scripts/system-packages g++ iproute2 libxfixes3 libxi6 libxkbcommon0 libxrender1 xauth xvfb
-	scripts/conda-tools buf docker-compose prometheus
+	scripts/check-tools
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
