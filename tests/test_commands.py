@@ -39,7 +39,7 @@ def lines(text):
 def test_the_headless_demo_follows_the_assembly(film, tmp_path):
     jigless("demo", "--headless", "--out", tmp_path)
     results = lines((tmp_path / "results.jsonl").read_text())
-    assert len(results) == len(list(VideoSource(str(tmp_path / "annotated.mp4")))) == film.seconds * RATE
+    assert len(results) == len(list(VideoSource(str(tmp_path / "annotated.mp4")))) == round(film.seconds * RATE)
     assert not any("error" in result for result in results)
     right = reported = 0
     for result in results:

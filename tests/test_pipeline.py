@@ -75,7 +75,7 @@ class Stalled:
 
 def test_tracking_follows_a_carried_part_without_acquisition(pipeline, film):
     tracker, ids = Tracker(pipeline, Stalled()), set()
-    for seconds in np.arange(0.9, 2.0, 1 / 30):
+    for seconds in np.arange(0.9, 2.4, 1 / 30):
         photo = shoot(film.scene(seconds), CAMERA)
         sightings = tracker.step(Frame(photo.image, CAMERA, seconds), {})
         ids |= {sighting.track_id for sighting in sightings}
@@ -122,7 +122,7 @@ def test_a_head_pose_carries_tracks_across_a_jump(pipeline, film, bench_photo):
 
 
 def test_outlines_lie_on_their_parts(film):
-    photo = shoot(film.scene(9), XR4)
+    photo = shoot(film.scene(11.4), XR4)
     drawing = primitives([Placement(truth.part, truth.camera_from_part) for truth in photo.truths])
     outlines = [lines for lines in drawing.lines if lines.kind == pb.LINE_KIND_OUTLINE]
     assert [label.text for label in drawing.labels] == [truth.part.name for truth in photo.truths]

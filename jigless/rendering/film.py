@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 CAMERA = Camera.centred(832, 640, 900)
 RATE = 30
-STEP_SECONDS = 1.0
+STEP_SECONDS = 1.3
 _PAUSE_SECONDS = 1.0
 _VERSION = 1
 _LIGHTING = Lighting(
@@ -61,12 +61,12 @@ class Film:
         bodies = []
         for index, (placed, start, end) in enumerate(zip(self._assembly, self._starts, self._ends, strict=True)):
             progress = np.clip((seconds - _PAUSE_SECONDS) / STEP_SECONDS - index + 1, 0, 1) if index else 1
-            pose = _carried(placed.part.centre, start, end, float(progress), 0.11 * self._distance)
+            pose = _carried(placed.part.centre, start, end, float(progress), 0.125 * self._distance)
             paint = Material(np.full(3, (0.42, 0.62, 0.52)[placed.part.id % 3]), 0.5, 0.15)
             bodies.append(Body(placed.part.mesh, pose, paint, placed.part))
         along = seconds / self.seconds
         eye = direction(-1.75 + 0.75 * along, 0.88 - 0.15 * along) * self._distance * (1 - 0.28 * along**3)
-        target = np.array([0, -0.02, 0.05 * along]) * self._distance
+        target = np.array([0, 0.0, 0.06 * along]) * self._distance
         return Scene([*bodies, self._bench], _LIGHTING, look_at(eye + target, target))
 
     def pictures(self) -> Iterator[tuple[float, Array]]:
@@ -89,12 +89,12 @@ class Film:
 
 def _carried(centre: Array, start: Array, end: Array, progress: float, lift: float) -> Array:
     """Up, across and down."""
-    across = np.clip((progress - 0.05) / 0.8, 0, 1)
+    across = np.clip((progress - 0.12) / 0.72, 0, 1)
     across = across * across * (3 - 2 * across)
     turn = Rotation.from_matrix(start[:3, :3].T @ end[:3, :3]).as_rotvec() + 1e-12
     rotation = start[:3, :3] @ rotation_about(turn, across * np.linalg.norm(turn))
     place = (1 - across) * transform_points(start, centre) + across * transform_points(end, centre)
-    return rigid(rotation, place + np.array([0, 0, lift * np.sin(np.pi * progress) ** 2]) - rotation @ centre)
+    return rigid(rotation, place + np.array([0, 0, lift * (1 - (2 * progress - 1) ** 4) ** 2]) - rotation @ centre)
 
 
 def film_files(workspace: Workspace) -> tuple[Path, Path]:

@@ -14,14 +14,16 @@ from jigless.tracking.fitter import Fitter, exact_share
 
 _ROTATIONS = 16
 _SURVIVORS = 3
-_SETTLED_SHARE, _SETTLED_LIKELIHOOD = 0.62, -1.0
+_SETTLED_SHARE, _SETTLED_LIKELIHOOD = 0.6, -1.0
+_FAINT_PROMISE, _HOPELESS_SHARES = 0.06, (0.33, 0.42)
+_RIVAL_SHARE = 0.25
 _rng = np.random.default_rng(0)
 # Edges have many local optima, so each good pose is shaken and aligned again. Units: radians, and the part's radius.
 _SHAKE_TURNS = Rotation.from_rotvec(_rng.normal(0, 0.13, (24, 3))).as_matrix().reshape(2, 12, 3, 3)
 _SHAKE_SHIFTS = _rng.normal(0, (0.05, 0.05, 0.04), (2, 12, 3))
 
 # How much each of a fit's cues says for it against other fits of its box, in log odds; see `_cues`.
-CUE_WEIGHTS = np.array([0.0, 2.0, -1.6, 1.5, 0.0, 4.5, -4.5, 0.85, 0.4, -0.2, 0.0])
+CUE_WEIGHTS = np.array([0.0, 0.8, -1.25, 0.6, 0.0, 4.9, -4.4, 1.15, 0.7, -0.1, -0.35])
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,43 +65,52 @@ class Search:
         for other in others:
             fitters[other.part].claim(self._crop, fitters[other.part].into(self._crop, other.pose))
         self._scale = self._crop.span(likeliest.centre, radius)
-        fits = [fit for proposal in candidate.proposals for fit in self._fit_part(proposal, candidate.hint)]
-        self.fits = sorted(fits, key=lambda fit: -fit.merit)
+        self._hint, self.fits = candidate.hint, list[Fit]()
+        for proposal in candidate.proposals:
+            if (
+                self.fits
+                and _is_settled(self.fits[0].cues)
+                and proposal.probability < _RIVAL_SHARE * likeliest.probability
+            ):
+                break
+            fits = self._fit_part(proposal, candidate.detector_score * proposal.probability)
+            self.fits = sorted(self.fits + fits, key=lambda fit: -fit.merit)
 
     def unexplained(self, fit: Fit) -> float:
         """The length of edge on the part's faces, in box sizes."""
         fitter = self._fitters[fit.part]
         return fitter.unexplained(self._crop, fitter.into(self._crop, fit.pose)) / self._scale
 
-    def _fit_part(self, proposal: Proposal, hint: Placement | None) -> list[Fit]:
+    def _fit_part(self, proposal: Proposal, promise: float) -> list[Fit]:
+        crop, fitter = self._crop, self._fitters[proposal.part]
+        poses, hint = np.empty((0, 4, 4)), self._hint
+        if hint and hint.part is proposal.part:
+            fitter.settle(crop, poses := fitter.into(crop, hint.pose)[None])
+        if not len(poses) or not _is_settled(self._best(proposal, poses)[1][0]):
+            poses = self._explore(proposal, promise, poses)
+        fitter.polish(crop, poses := poses[:3])
+        cues = self._cues(proposal, poses, fitter.support(crop, poses))
+        return [Fit(fitter.part, fitter.out_of(crop, pose), row) for pose, row in zip(poses, cues, strict=True)]
+
+    def _explore(self, proposal: Proposal, promise: float, known: Array) -> Array:
+        """Cheap first: it goes on only while the best pose is neither convincing nor hopeless."""
         crop, fitter, rotations = self._crop, self._fitters[proposal.part], proposal.rotations(_ROTATIONS)
         starts = np.tile(np.eye(4), (len(rotations), 1, 1))
         starts[:, :3, :3], starts[:, :3, 3] = rotations, proposal.centre
         starts = crop.crop_from_camera @ starts
-        poses = np.concatenate([starts, shaken(starts[:1], fitter.radius, 0, 5)])
-        fitter.approach(crop, poses)
-        if hint and hint.part is proposal.part:
-            fitter.settle(crop, hinted := fitter.into(crop, hint.pose)[None])
-            poses = np.concatenate([hinted, poses])
-        poses, cues = self._best(proposal, poses)
-        if exact_share(cues[0]) < _SETTLED_SHARE or cues[0, 7] < _SETTLED_LIKELIHOOD:
-            fitter.approach(
-                crop,
-                tried := np.concatenate(
-                    [shaken(starts[:1], fitter.radius, 1, 8), shaken(starts[1:], fitter.radius, 1, 1)]
-                ),
-            )
-            poses = np.concatenate([poses, tried])
-            for pattern, (survivors, times) in enumerate(((_SURVIVORS, 6), (1, 12))):
-                kept = self._best(proposal, poses)[0]
-                tried = shaken(kept[:survivors], fitter.radius, pattern, times)
-                fitter.approach(crop, tried[::2])
-                fitter.settle(crop, tried[1::2])
-                poses = np.concatenate([kept, tried])
-            poses = self._best(proposal, poses)[0]
-        fitter.polish(crop, poses := poses[:4])
-        cues = self._cues(proposal, poses, fitter.support(crop, poses))
-        return [Fit(fitter.part, fitter.out_of(crop, pose), row) for pose, row in zip(poses, cues, strict=True)]
+        fitter.approach(crop, tried := np.concatenate([starts, shaken(starts[:1], fitter.radius, 0, 5)]))
+        poses, cues = self._best(proposal, np.concatenate([known, tried]))
+        for round_, (survivors, times) in enumerate(((_SURVIVORS, 6), (1, 12))):
+            if _is_settled(cues[0]) or (promise < _FAINT_PROMISE and exact_share(cues[0]) < _HOPELESS_SHARES[round_]):
+                break
+            tried = shaken(poses[:survivors], fitter.radius, round_, times)
+            fitter.approach(crop, tried[::2])
+            fitter.settle(crop, tried[1::2])
+            if round_ == 0:
+                fitter.approach(crop, again := shaken(starts[[0] * 6 + [*range(len(starts))]], fitter.radius, 1, 1))
+                tried = np.concatenate([tried, again])
+            poses, cues = self._best(proposal, np.concatenate([poses, tried]))
+        return poses
 
     def _best(self, proposal: Proposal, poses: Array) -> tuple[Array, Array]:
         """The best few that differ from each other, and their cues."""
@@ -122,6 +133,10 @@ class Search:
             np.log1p((np.log(poses[:, 2, 3] / expected[2]) / 0.07) ** 2),
         ]
         return np.column_stack([lengths / self._scale, *agreement])
+
+
+def _is_settled(cues: Array) -> bool:
+    return bool(exact_share(cues) > _SETTLED_SHARE and cues[7] > _SETTLED_LIKELIHOOD)
 
 
 def shaken(poses: Array, radius: float, pattern: int, times: int) -> Array:

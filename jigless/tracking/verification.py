@@ -11,17 +11,17 @@ from jigless.tracking.search import Fit
 LEAST_SCORE = 0.5
 # Log odds per unit of each cue. `scripts/fit_cues.py` fits these and the search's weights on rendered scenes.
 SCORE_WEIGHTS = {
-    "constant": 0.5,
-    "detector_odds": 0.55,
-    "part_odds": 0.6,
-    "rotation_likelihood": 0.21,
-    "box_agreement": 0.0,
-    "exact_share": 2.0,
-    "traceless_share": -5.5,
-    "hidden_share": 1.0,
-    "log_exact_length": 1.3,
-    "root_unexplained": -1.6,
-    "log_box_size": 0.4,
+    "constant": -1.0,
+    "detector_odds": 0.75,
+    "part_odds": 0.62,
+    "rotation_likelihood": 0.15,
+    "box_agreement": 0.8,
+    "exact_share": 2.4,
+    "traceless_share": -1.5,
+    "hidden_share": 2.5,
+    "log_exact_length": 1.0,
+    "root_unexplained": -3.3,
+    "log_box_size": 0.9,
 }
 
 
