@@ -77,7 +77,7 @@ class Pipeline:
                 return
         search = Search(pyramid, candidate, self.fitters, [it for it, iou in zip(kept, ious, strict=True) if iou < 0.7])
         fit = search.fits[0]
-        cues = score_cues(candidate, fit, fit.part.box(fit.pose, view), search.unexplained(fit))
+        cues = score_cues(candidate, search, view)
         found = Found(fit.part, fit.pose, score(cues), float(exact_share(fit.lengths)))
         rivals = [other for other in kept if found.is_same_object(other, view)]
         if found.score >= LEAST_SCORE and all(found.score > rival.score for rival in rivals):

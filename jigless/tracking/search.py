@@ -76,8 +76,15 @@ class Search:
             fits = self._fit_part(proposal, candidate.detector_score * proposal.probability)
             self.fits = sorted(self.fits + fits, key=lambda fit: -fit.merit)
 
-    def unexplained(self, fit: Fit) -> float:
-        """The length of edge on the part's faces, in box sizes."""
+    @property
+    def lead(self) -> float:
+        """How far the best fit is ahead of the best one of another part."""
+        best = self.fits[0]
+        return min((best.merit - fit.merit for fit in self.fits if fit.part is not best.part), default=np.inf)
+
+    def unexplained(self) -> float:
+        """The length of edge on the best fit's faces, in box sizes."""
+        fit = self.fits[0]
         fitter = self._fitters[fit.part]
         return fitter.unexplained(self._crop, fitter.into(self._crop, fit.pose)) / self._scale
 

@@ -3,15 +3,16 @@
 import numpy as np
 from scipy.special import expit, logit
 
+from jigless.camera import Camera
 from jigless.geometry import Array, box_iou
 from jigless.proposals import Candidate
 from jigless.tracking.fitter import exact_share
-from jigless.tracking.search import Fit
+from jigless.tracking.search import Search
 
 LEAST_SCORE = 0.5
 # Log odds per unit of each cue. `scripts/fit_cues.py` fits these and the search's weights on rendered scenes.
 SCORE_WEIGHTS = {
-    "constant": -1.0,
+    "constant": -2.6,
     "detector_odds": 0.75,
     "part_odds": 0.62,
     "rotation_likelihood": 0.15,
@@ -21,24 +22,27 @@ SCORE_WEIGHTS = {
     "hidden_share": 2.5,
     "log_exact_length": 1.0,
     "root_unexplained": -3.3,
+    "lead": 1.5,
     "log_box_size": 0.9,
 }
 
 
-def score_cues(candidate: Candidate, fit: Fit, fit_box: Array, unexplained: float) -> Array:
-    """In the order of SCORE_WEIGHTS. Boxes are in the view's pixels."""
+def score_cues(candidate: Candidate, search: Search, view: Camera) -> Array:
+    """In the order of SCORE_WEIGHTS, for the best fit."""
+    fit = search.fits[0]
     silhouette, _, creases, _, hidden, exact, traceless = fit.lengths + 1e-3
     return np.array(
         [
             1,
             *logit(np.clip([candidate.detector_score, np.exp(fit.part_likelihood)], 1e-3, 0.99)),
             fit.rotation_likelihood,
-            box_iou(fit_box, candidate.box),
+            box_iou(fit.part.box(fit.pose, view), candidate.box),
             exact_share(fit.lengths),
             traceless / silhouette,
             hidden / (silhouette + creases + hidden),
             np.log(exact + 0.1),
-            np.sqrt(unexplained),
+            np.sqrt(search.unexplained()),
+            np.tanh(search.lead / 2),
             np.log((candidate.box[2:] - candidate.box[:2]).sum() / 100 + 0.01),
         ]
     )
