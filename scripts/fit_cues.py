@@ -54,7 +54,7 @@ with patch.multiple(pipeline, Search=record_search, score_cues=record_cues):
         finder.find(frame := labelled.frame(), {})
         for search in searches:
             there, right = np.array([judge(fit, labelled.labels, frame.camera) for fit in search.fits]).T
-            verdicts.append(1 if there[0] else -1)
+            verdicts.append(1 if right[0] else 0 if there[0] else -1)  # the right part in a wrong pose teaches nothing
             if right.any():
                 rankings.append((np.array([fit.cues for fit in search.fits]), right))
 

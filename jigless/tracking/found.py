@@ -34,4 +34,6 @@ class Found(Placement):
         if np.linalg.norm(here / here[2] - there / there[2]) * min(here[2], there[2]) > size:
             return False
         iou, gap = box_iou(self.box(camera), other.box(camera)), np.linalg.norm(here - there) / size
-        return bool(iou > 0.75 or (iou > 0.4 and gap < (0.5 if self.part is other.part else 0.2)))
+        if self.part is other.part:
+            return bool(iou > 0.55 or (iou > 0.3 and gap < 0.5))
+        return bool(iou > 0.75 or (iou > 0.4 and gap < 0.2))

@@ -15,7 +15,7 @@ from jigless.tracking.fitter import Fitter, exact_share
 _ROTATIONS = 16
 _SURVIVORS = 3
 _SETTLED_SHARE, _SETTLED_LIKELIHOOD = 0.6, -1.0
-_FAINT_PROMISE, _HOPELESS_SHARES = 0.06, (0.33, 0.42)
+_FAINT_PROMISE, _HOPELESS_SHARES = 0.04, (0.3, 0.38)
 _RIVAL_SHARE = 0.25
 _rng = np.random.default_rng(0)
 # Edges have many local optima, so each good pose is shaken and aligned again. Units: radians, and the part's radius.
@@ -23,7 +23,7 @@ _SHAKE_TURNS = Rotation.from_rotvec(_rng.normal(0, 0.13, (24, 3))).as_matrix().r
 _SHAKE_SHIFTS = _rng.normal(0, (0.05, 0.05, 0.04), (2, 12, 3))
 
 # How much each of a fit's cues says for it against other fits of its box, in log odds; see `_cues`.
-CUE_WEIGHTS = np.array([0.0, 0.8, -1.25, 0.6, 0.0, 4.9, -4.4, 1.15, 0.7, -0.1, -0.35])
+CUE_WEIGHTS = np.array([0.5, -0.15, -0.95, 0.0, 0.2, 4.8, -4.2, 0.95, 0.4, -0.45, -0.65])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,21 +9,21 @@ from jigless.proposals import Candidate
 from jigless.tracking.fitter import exact_share
 from jigless.tracking.search import Search
 
-LEAST_SCORE = 0.5
+LEAST_SCORE = 0.4
 # Log odds per unit of each cue. `scripts/fit_cues.py` fits these and the search's weights on rendered scenes.
 SCORE_WEIGHTS = {
-    "constant": -2.6,
-    "detector_odds": 0.75,
-    "part_odds": 0.62,
-    "rotation_likelihood": 0.15,
-    "box_agreement": 0.8,
-    "exact_share": 2.4,
-    "traceless_share": -1.5,
-    "hidden_share": 2.5,
-    "log_exact_length": 1.0,
-    "root_unexplained": -3.3,
-    "lead": 1.5,
-    "log_box_size": 0.9,
+    "constant": -4.33,
+    "detector_odds": 0.47,
+    "part_odds": 0.47,
+    "rotation_likelihood": 0.54,
+    "exact_share": 2.48,
+    "box_agreement": 2.22,
+    "traceless_share": -2.71,
+    "hidden_share": -0.07,
+    "log_exact_length": 0.67,
+    "root_unexplained": -2.54,
+    "lead": 3.03,
+    "log_box_size": 0.11,
 }
 
 
@@ -36,8 +36,8 @@ def score_cues(candidate: Candidate, search: Search, view: Camera) -> Array:
             1,
             *logit(np.clip([candidate.detector_score, np.exp(fit.part_likelihood)], 1e-3, 0.99)),
             fit.rotation_likelihood,
-            box_iou(fit.part.box(fit.pose, view), candidate.box),
             exact_share(fit.lengths),
+            box_iou(fit.part.box(fit.pose, view), candidate.box),
             traceless / silhouette,
             hidden / (silhouette + creases + hidden),
             np.log(exact + 0.1),
