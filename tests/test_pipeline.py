@@ -38,11 +38,11 @@ def test_lens_distortion_is_honoured_away_from_the_centre(pipeline, film, camera
 
 def test_random_scenes(pipeline, kit):
     sampler, camera, tally = SceneSampler(kit, 4242), Camera.centred(640, 480, 800), Tally(kit.parts, 0.5, (0.2, 0.6))
-    for index in range(20):
+    for index in range(50):
         photo = shoot(sampler.scene(index, camera), camera)
         tally.add(pipeline.find(Frame(photo.image, camera), {}), photo.labels(camera))
     figures = tally.summary()
-    assert figures["parts"] > 80 and figures["precision"] > 0.93 and figures["recall"] > 0.9, figures
+    assert figures["parts"] > 200 and figures["precision"] > 0.93 and figures["recall"] > 0.9, figures
     assert figures["mean_deg"] < 17 and figures["median_mm"] < 2, figures
 
 
