@@ -14,7 +14,7 @@ from jigless.tracking.fitter import Fitter, exact_share
 
 _ROTATIONS = 16
 _SURVIVORS = 3
-_SETTLED_SHARE, _SETTLED_LIKELIHOOD = 0.6, -1.0
+_SETTLED_SHARE, _SETTLED_LIKELIHOOD = 0.6, -2.0
 _FAINT_PROMISE, _HOPELESS_SHARES = 0.04, (0.3, 0.38)
 _RIVAL_SHARE = 0.25
 _rng = np.random.default_rng(0)
