@@ -101,7 +101,7 @@ def propose(
         scores = closeness(from_six(chosen), chosen.new_tensor(rotation_grid()), _REGRESSION_SIGMA).log()
     places, likelihoods = position[box_index, class_index].cpu().numpy(), scores.log_softmax(1).cpu().numpy()
     sightlines, proposals = Sightlines(view, corners), [list[Proposal]() for _ in queries]
-    for box, index, place, own in zip(box_index, class_index, places, likelihoods, strict=True):
+    for box, index, place, own in zip(box_index.tolist(), class_index.tolist(), places, likelihoods, strict=True):
         part = parts[index]
         centre = sightlines.centre(box, place, part.mesh.diameter) if relative else place.astype(float)
         if centre[2] > 0.02:

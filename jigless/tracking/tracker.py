@@ -65,7 +65,8 @@ class Tracker:
         if self._pending is None and not (self._tracks and 0 <= frame.time - self._acquired_at < ACQUISITION_PERIOD):
             self._pending, self._acquired_at = self._acquire(frame, wait=idle), frame.time
         if self._pending and self._pending.result.done():
-            done, self._pending, self._failure = self._pending, None, self._pending.result.exception()
+            done, self._pending = self._pending, None
+            self._failure = done.result.exception()
             timings |= done.timings
             with timed(timings, "track"):
                 self._take_up(done, pyramid)
