@@ -61,7 +61,10 @@ class Tracker:
             self._pending, self._acquired_at = None, -np.inf
         with timed(timings, "track"):
             head = _head_motion(previous or frame, frame)
-            self._tracks = [track for track in self._tracks if self._advance(track, pyramid, head)]
+            # Nearest first, so that each part is hidden by where the others are now.
+            for track in sorted(self._tracks, key=lambda track: track.found.centre @ track.found.centre):
+                if not self._advance(track, pyramid, head):
+                    self._tracks.remove(track)
         if self._pending is None and not (self._tracks and 0 <= frame.time - self._acquired_at < ACQUISITION_PERIOD):
             self._pending, self._acquired_at = self._acquire(frame, wait=idle), frame.time
         if self._pending and self._pending.result.done():
