@@ -5,6 +5,8 @@ CPU_TORCH := torch==2.13.0+cpu
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I protos --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) \
 	protos/jigless/v1/*.proto
 
+TRAIN_KIT = $(BIN)/jigless train demo --scenes 28000 --out jigless/kit/demo/model
+
 .PHONY: demo test lint stubs kit weights
 
 demo: .venv/host.stamp
@@ -32,10 +34,11 @@ kit: .venv/host.stamp
 	$(BIN)/python -m jigless.kit.design jigless/kit/demo
 
 weights: .venv/host.stamp
-	$(BIN)/jigless train demo --start-from scratch --minutes 112 --scenes 28000 --out jigless/kit/demo/model
+	$(TRAIN_KIT) --start-from imagenet --learns detector --learns poet --minutes 112
+	$(TRAIN_KIT) --start-from demo --learns crop --minutes 22
 
 .venv/host.stamp: pyproject.toml
-	scripts/system-packages libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libsm6 libxext6 python3-venv
+	scripts/system-packages fontconfig fonts-noto-cjk fonts-noto-core libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libsm6 libxext6 python3-venv
 	$(PYTHON) -m venv .venv
 	command -v nvidia-smi || $(BIN)/pip install --quiet --retries 0 '$(CPU_TORCH)' \
 		|| $(BIN)/pip install --quiet --retries 0 '$(CPU_TORCH)' --index-url https://download.pytorch.org/whl/cpu \
@@ -44,7 +47,7 @@ weights: .venv/host.stamp
 	touch $@
 
 .venv/dev.stamp: .venv/host.stamp
-	scripts/system-packages g++ iproute2 libxfixes3 libxi6 libxkbcommon0 libxrender1 xauth xvfb
+	scripts/system-packages chromium g++ iproute2 libxfixes3 libxi6 libxkbcommon0 libxrender1 xauth xvfb
 	scripts/check-tools
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

@@ -45,14 +45,18 @@ services:
     <<: *service
     # Metrics listen on the inner network's alias alone.
     command: >-
-      service gateway /workspace --host 0.0.0.0 --metrics-host gateway-inner
+      service gateway /workspace --host 0.0.0.0 --metrics-host gateway-inner --records /records/records.sqlite
       --peer pose=pose:7450 --peer overlay=overlay:7450
     networks:
       inner:
         aliases: [gateway-inner]
       outer: {}
-    ports: ["7450:7450"]
-    volumes: ["gateway-credentials:/state/jigless/gateway", "inner-token:/state/jigless/inner"]
+    ports: ["7450:7450", "7455:7455"]
+    volumes:
+      - *workspace
+      - gateway-credentials:/state/jigless/gateway
+      - inner-token:/state/jigless/inner
+      - records:/records
     depends_on:
       pose: {condition: service_healthy}
       overlay: {condition: service_healthy}
@@ -101,4 +105,5 @@ volumes:
   gateway-credentials: {}
   inner-token: {}
   cache: {}
+  records: {}
   metrics: {}

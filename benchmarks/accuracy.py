@@ -14,16 +14,15 @@ from jigless.errors import JiglessError
 from jigless.images import list_images, read_image
 from jigless.pairing import Pairing
 from jigless.rendering.scenes import SceneSampler
-from jigless.rendering.simulated_camera import add_sensor_noise, photograph
+from jigless.rendering.simulated_camera import XR4, add_sensor_noise, photograph
 from jigless.workspace import Workspace
 
-_XR4_DISTORTION = (5.24925, 0.204847, -3.74778e-5, -6.70523e-6, -0.0915568, 8.4655, 4.36257, -0.564193)
 CAMERAS = {
     "640x480 f600": Camera.centred(640, 480, 600),
     "640x480 f1066": Camera.centred(640, 480, 1066),
     "1280x720 f600": Camera.centred(1280, 720, 600),
     "1280x720 f1066": Camera.centred(1280, 720, 1066),
-    "XR-4 832x640": Camera(832, 640, 730.552, 730.552, 411.674, 313.089, _XR4_DISTORTION),
+    "XR-4 832x640": XR4,
 }
 
 

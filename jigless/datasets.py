@@ -11,14 +11,13 @@ from PIL import Image
 
 from jigless.camera import Camera
 from jigless.errors import JiglessError
-from jigless.frame import Frame
+from jigless.frame import Frame, depth_in_metres
 from jigless.geometry import Array, is_rigid, rigid
 from jigless.images import SUFFIXES, read_image
 from jigless.parts import Axis
 
 T = TypeVar("T")
 Nine = Annotated[list[float], msgspec.Meta(min_length=9, max_length=9)]
-_PLAUSIBLE_DEPTH_M = (0.02, 50)
 
 
 class ModelInfo(msgspec.Struct):
@@ -75,13 +74,14 @@ class LabelledFrame:
             return None
         if self._lens.depth_scale is None:
             raise JiglessError(f"{path}: scene_camera.json gives it no depth_scale")
-        depth = _read_plane(path) * np.float32(self._lens.depth_scale / 1000)
-        if depth.any() and not _PLAUSIBLE_DEPTH_M[0] < (median := np.median(depth[depth > 0])) < _PLAUSIBLE_DEPTH_M[1]:
-            raise JiglessError(f"{path}: depth_scale, the millimetres per count, puts the scene {median:g} m away")
-        return depth
+        counts = read_plane(path)
+        try:
+            return depth_in_metres(counts, self._lens.depth_scale / 1000)
+        except JiglessError as error:
+            raise JiglessError(f"{path}: depth_scale is wrong: {error}") from error
 
     def visible_mask(self, index: int) -> Array:
-        return _read_plane(self.image_path.parents[1] / "mask_visib" / f"{self.number:06d}_{index:06d}.png") > 0
+        return read_plane(self.image_path.parents[1] / "mask_visib" / f"{self.number:06d}_{index:06d}.png") > 0
 
 
 class Dataset:
@@ -153,7 +153,7 @@ def _read_json(path: Path, schema: type[T]) -> T:
         raise JiglessError(f"{path}: {getattr(error, 'strerror', error)}") from error
 
 
-def _read_plane(path: Path) -> Array:
+def read_plane(path: Path) -> Array:
     if not path.is_file() or (plane := cv2.imread(str(path), cv2.IMREAD_ANYDEPTH)) is None:
         raise JiglessError(f"{path}: missing or damaged")
     return plane

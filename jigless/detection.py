@@ -19,7 +19,6 @@ _SAME_BOX_IOU = 0.62  # whatever the class, since PoET reads that again
 @dataclass(frozen=True, eq=False)
 class Detections:
     boxes: Array  # [n, 4] corners in the view's pixels, float32
-    classes: Array
     scores: Array
     features: Array  # [cells, width], float16; empty without boxes
     shapes: list[int]
@@ -37,11 +36,9 @@ class Detector:
         likely = (predictions[:, 4].sigmoid() > LEAST_SCORE).nonzero()[:, 0]
         chosen = predictions[likely]
         found = decode_boxes(chosen, self._model.detector.slots(outputs)[likely])
-        boxes, classes, scores = (
-            tensor.cpu().numpy() for tensor in (found, chosen[:, 5:].argmax(1), chosen[:, 4].sigmoid())
-        )
+        boxes, scores = found.cpu().numpy(), chosen[:, 4].sigmoid().cpu().numpy()
         sized = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).tolist()
         survivors = cv2.dnn.NMSBoxes(sized, scores.tolist(), LEAST_SCORE, _SAME_BOX_IOU)
         kept = np.array(survivors[:MAX_BOXES], np.intp)
         cells = features[0] if len(kept) else features[0, :0]
-        return Detections(boxes[kept], classes[kept], scores[kept], cells.half().cpu().numpy(), shapes)
+        return Detections(boxes[kept], scores[kept], cells.half().cpu().numpy(), shapes)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+_ALTERNATING = np.cross(np.eye(3)[:, None], np.eye(3))
 
 
 def rigid(rotation: ArrayLike | None = None, translation: ArrayLike = (0.0, 0.0, 0.0)) -> Array:
@@ -45,14 +46,18 @@ def unit(vectors: ArrayLike) -> Array:
 
 
 def rotation_about(axis: ArrayLike, angle: float) -> Array:
-    x, y, z = unit(axis)
-    cross = np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+    cross = cross_matrix(unit(axis))
     return np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
 
 
 def rotation_angle(rotations: Array) -> Array:
     """Geodesic angle of [..., 3, 3] rotations."""
     return np.arccos(np.clip((np.trace(rotations, axis1=-2, axis2=-1) - 1) / 2, -1, 1))
+
+
+def cross_matrix(vectors: Array) -> Array:
+    """[..., 3, 3] that take a cross product with `vectors` [..., 3] from the left."""
+    return np.einsum("ikj,...k->...ij", _ALTERNATING, vectors)
 
 
 def rotation_to_ray(rays: Array) -> Array:

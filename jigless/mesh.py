@@ -7,26 +7,48 @@ from typing import Self
 
 import numpy as np
 import trimesh
-from scipy.spatial import ConvexHull
+from fast_simplification import simplify
+from scipy.spatial import ConvexHull, KDTree
 from scipy.spatial.distance import cdist
 
 from jigless.geometry import Array
 
 CREASE_ANGLE = np.radians(28)
+_LIGHT_FACES = 5000
+_SAMPLES = 8000
 
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
     vertices: Array
     faces: Array
+    colours: Array | None = None  # sRGB bytes per vertex, only where a scan or a texture gives the part's real look
 
     @classmethod
     def of(cls, shape: trimesh.Trimesh) -> Self:
-        return cls(np.array(shape.vertices), np.array(shape.faces))
+        colours = np.array(shape.visual.vertex_colors[:, :3]) if shape.visual.kind == "vertex" else None  # type: ignore[union-attr]
+        return cls(np.array(shape.vertices), np.array(shape.faces), colours)
 
     @cached_property
     def shape(self) -> trimesh.Trimesh:
-        return trimesh.Trimesh(self.vertices, self.faces, process=False)
+        return trimesh.Trimesh(self.vertices, self.faces, vertex_colors=self.colours, process=False)
+
+    @cached_property
+    def tints(self) -> Array:
+        """Per vertex, in linear light."""
+        return np.ones_like(self.vertices) if self.colours is None else (self.colours / 255) ** 2.2
+
+    @cached_property
+    def light(self) -> "Mesh":
+        """With few triangles, for small pictures."""
+        if len(self.faces) < 2 * _LIGHT_FACES:
+            return self
+        # The simplifier's thresholds suit a mesh of about unit size.
+        vertices, faces = simplify(self.vertices / self.radius, self.faces, target_count=_LIGHT_FACES)
+        gaps, nearest = KDTree(self.vertices).query(vertices := vertices * self.radius)
+        if gaps.max() > 0.1 * self.radius:
+            return self
+        return Mesh(vertices, faces, None if self.colours is None else self.colours[nearest])
 
     @cached_property
     def digest(self) -> str:
@@ -61,6 +83,15 @@ class Mesh:
     def diameter(self) -> float:
         points = self.hull_points
         return max(float(cdist(points[start : start + 512], points).max()) for start in range(0, len(points), 512))
+
+    @cached_property
+    def samples(self) -> tuple[Array, Array]:
+        """Points spread over the surface, and their normals. Stored weights depend on them, so none is random."""
+        shape, steps = self.shape, (np.arange(_SAMPLES) + 0.5)[:, None]
+        faces = np.searchsorted(np.cumsum(shape.area_faces), steps[:, 0] * shape.area / _SAMPLES)
+        root, along = np.sqrt(steps * 0.7548776662 % 1), steps * 0.5698402910 % 1
+        first, second, third = np.array(shape.triangles[faces]).transpose(1, 0, 2)
+        return first + root * (second - first + along * (third - second)), np.array(shape.face_normals[faces])
 
     @cached_property
     def resting_faces(self) -> tuple[Array, Array]:

@@ -30,6 +30,7 @@ class Pairing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     address: Annotated[str, msgspec.Meta(pattern=r"^[\w.:\[\]-]+:\d+$")]
     token: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]+$")]
     certificate: str = ""
+    console_port: int = 0
 
     def __repr__(self) -> str:
         return f"Pairing({self.address})"
@@ -49,6 +50,11 @@ class Pairing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def write(self, path: Path) -> None:
         write_atomically(path, self.encoded(), mode=0o600)
+
+    def console_link(self) -> str:
+        """A browser keeps what follows the # to itself."""
+        scheme, host = "https" if self.certificate else "http", self.address.rpartition(":")[0]
+        return f"{scheme}://{host}:{self.console_port}/#token={self.token}"
 
     def channel(self) -> grpc.Channel:
         if self.certificate:

@@ -91,6 +91,15 @@ class Part:
     def _discrete(self) -> Array:
         return Symmetries(self.symmetries.discrete).transforms()
 
+    @cached_property
+    def confusable_turns(self) -> Array:
+        """Its exact and near symmetries together [n, 4, 4], the identity first."""
+        exact, near = self.symmetries, self.near_symmetries
+        flips = (self._discrete[:, None] @ Symmetries(near.discrete).transforms()).reshape(-1, 4, 4)
+        spins = Symmetries((), (exact.continuous or near.continuous)[:1]).transforms(72)
+        turns = (spins[:, None] @ flips).reshape(-1, 4, 4)
+        return turns[np.sort(np.unique(turns[:, :3, :3].round(1) + 0.0, axis=0, return_index=True)[1])]
+
     def box(self, camera_from_part: Array, camera: Camera) -> Array:
         """Round the whole part in the picture, as far as the lens can see."""
         pixels = camera.project(transform_points(camera_from_part, self.mesh.hull_points))

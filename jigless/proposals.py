@@ -1,4 +1,4 @@
-"""PoET's reading of each box: which part it may be, where, and how likely each rotation is."""
+"""The networks' reading of each box: which part it may be, where, and how likely each rotation is."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from jigless.camera import Camera
 from jigless.detection import Detections
@@ -14,9 +15,13 @@ from jigless.networks.poet import Poet
 from jigless.networks.rotations import closeness, from_six, rotation_grid
 from jigless.networks.targets import Sightlines
 from jigless.parts import Part, Placement
+from jigless.patches import Patches, PatchReader
+from jigless.tracking.pyramid import Pyramid
 
 _LEAST_JOINT = 0.02  # the detector's score times PoET's belief that the box holds any part
 _LEAST_SHARE = 0.1  # of that belief, for a part to be tried
+_SAME_BOX_IOU = 0.85  # as a hint's
+_MOST_BOXES = 100
 _UNBOXED_SCORE = 0.04  # stands for the detector's score where it gave no box
 _REGRESSION_SIGMA = np.radians(25)
 _START_SPACING_TRACE = 1 + 2 * np.cos(np.radians(17))
@@ -26,7 +31,7 @@ _MEAN_WINDOW_TRACE = 1 + 2 * np.cos(np.radians(22))
 @dataclass(frozen=True, eq=False)
 class Proposal:
     part: Part
-    probability: float  # that the box holds this part
+    probability: float  # that the box holds this part or one like it
     centre: Array  # in the camera's frame
     camera_from_sight: Array
     log_likelihoods: Array  # of the grid's rotations, in the sight frame
@@ -46,8 +51,8 @@ class Proposal:
 
     def log_likelihood(self, rotations: Array) -> Array:
         """Of rotations [n, 3, 3] in the camera's frame, relative to the likeliest."""
-        traces = (self.camera_from_sight.T @ rotations).reshape(-1, 9) @ rotation_grid().reshape(-1, 9).T
-        nearness = np.exp(20 * (traces - 3))
+        traces = (self.camera_from_sight.T @ rotations).reshape(-1, 9).astype(np.float32) @ _flat_grid()
+        nearness = np.exp(20 * (traces - 3).clip(-3))
         return nearness @ self.log_likelihoods / nearness.sum(1) - self.log_likelihoods.max()
 
 
@@ -57,10 +62,17 @@ class Candidate:
     detector_score: float
     proposals: list[Proposal]  # the likeliest part first
     hint: Placement | None  # the pose that the box was drawn round, if it is not the detector's
+    patches: Patches
+    part_odds: dict[Part, float]  # both networks' log odds
 
     @property
     def promise(self) -> float:
         return self.detector_score * self.proposals[0].probability
+
+
+@lru_cache(maxsize=1)
+def _flat_grid() -> Array:
+    return np.ascontiguousarray(rotation_grid().reshape(-1, 9).T, np.float32)
 
 
 @lru_cache(maxsize=256)
@@ -68,51 +80,65 @@ def _symmetric_turns(part: Part) -> Array:
     return part.symmetries.transforms(24)[:, :3, :3]
 
 
-@torch.inference_mode()
-def propose(
-    poet: Poet,
-    parts: Sequence[Part],
-    detections: Detections,
-    view: Camera,
-    hints: Sequence[Placement] = (),
-    with_boxes: bool = True,
-) -> list[Candidate]:
-    """For the boxes round `hints` and, if asked, the detector's own; the most promising first."""
-    if not len(detections.boxes):
-        return []
-    queries = _queries(detections, view, hints, with_boxes)
-    if not queries:
-        return []
-    corners, detector_scores = np.array([query[0] for query in queries]), np.array([query[1] for query in queries])
-    device, relative = poet.basis.device, poet.config.box_relative
-    features, boxes = (torch.tensor(array, device=device)[None].float() for array in (detections.features, corners))
-    rotation, position, class_logits = (output[0] for output in poet(features, detections.shapes, boxes)[-1])
-    probabilities = class_logits.softmax(1)[:, :-1].cpu().numpy()
-    beliefs = probabilities.sum(1, keepdims=True)
-    hinted = np.array([[hint is not None] for *_, hint in queries])
-    worth_trying = (probabilities > _LEAST_SHARE * beliefs) & (
-        hinted | (beliefs * detector_scores[:, None] > _LEAST_JOINT)
-    )
-    box_index, class_index = np.nonzero(worth_trying & (beliefs > 0.02))
-    chosen = rotation[box_index, class_index]
-    if relative:
-        scores = chosen @ poet.basis
-    else:
-        scores = closeness(from_six(chosen), chosen.new_tensor(rotation_grid()), _REGRESSION_SIGMA).log()
-    places, likelihoods = position[box_index, class_index].cpu().numpy(), scores.log_softmax(1).cpu().numpy()
-    sightlines, proposals = Sightlines(view, corners), [list[Proposal]() for _ in queries]
-    for box, index, place, own in zip(box_index.tolist(), class_index.tolist(), places, likelihoods, strict=True):
-        part = parts[index]
-        centre = sightlines.centre(box, place, part.mesh.diameter) if relative else place.astype(float)
-        if centre[2] > 0.02:
-            sight = sightlines.camera_from_sight[box] if relative else np.eye(3)
-            proposals[box].append(Proposal(part, float(probabilities[box, index]), centre, sight, own))
-    candidates = [
-        Candidate(box, score, sorted(own, key=lambda proposal: -proposal.probability)[:3], hint)
-        for (box, score, hint), own in zip(queries, proposals, strict=True)
-        if own
-    ]
-    return sorted(candidates, key=lambda candidate: (candidate.hint is None, -candidate.promise))
+class Proposer:
+    """For one frame."""
+
+    @torch.inference_mode()
+    def __init__(self, poet: Poet, reader: PatchReader, pyramid: Pyramid, view: Camera, detections: Detections) -> None:
+        self._poet, self._reader, self._pyramid, self._view, self._detections = poet, reader, pyramid, view, detections
+        features = torch.tensor(detections.features, device=poet.basis.device)[None].float()
+        self._memory = poet.encode(features, detections.shapes) if len(detections.boxes) else None
+
+    @torch.inference_mode()
+    def candidates(self, hints: Sequence[Placement], with_boxes: bool) -> list[Candidate]:
+        """For the boxes round `hints` and, if asked, the detector's own; the most promising first."""
+        if self._memory is None or not (queries := _queries(self._detections, self._view, hints, with_boxes)):
+            return []
+        corners = np.array([query[0] for query in queries])
+        estimate = self._poet.decode(self._memory, self._detections.shapes, self._memory.new_tensor(corners)[None])[-1]
+        rotation, position, class_logits = (output[0] for output in estimate)
+        rough, rows = class_logits.softmax(1)[:, :-1].cpu().numpy(), list[int]()
+        for row, (box, score, hint) in enumerate(queries):
+            repeats = rows and box_iou(corners[rows], box).max() > _SAME_BOX_IOU
+            if (hint or (score * rough[row].sum() > _LEAST_JOINT and not repeats)) and len(rows) < _MOST_BOXES:
+                rows.append(row)
+        candidates, sightlines = [], Sightlines(self._view, corners)
+        for row, patches in zip(
+            rows, self._reader(self._pyramid, self._view, corners[rows]) if rows else [], strict=True
+        ):
+            box, score, hint = queries[row]
+            beliefs = (rough[row] + patches.probabilities[:-1]) / 2
+            proposals = [
+                self._proposal(index, belief, rotation[row, index], position[row, index], sightlines, row)
+                for index, belief in self._worth_trying(beliefs, hint)
+            ]
+            proposals = [it for it in proposals if it.centre[2] > 0.02]
+            if proposals and (hint or score * beliefs.sum() > _LEAST_JOINT):
+                odds = np.log(rough[row] + 1e-3) + np.log(patches.probabilities[:-1] + 1e-3)
+                part_odds = dict(zip(self._reader.parts, odds.tolist(), strict=True))
+                candidates.append(Candidate(box, score, proposals, hint, patches, part_odds))
+        return sorted(candidates, key=lambda candidate: (candidate.hint is None, -candidate.promise))
+
+    def _worth_trying(self, beliefs: Array, hint: Placement | None) -> list[tuple[int, float]]:
+        """One part of each likely group of look-alikes, with the belief in the whole group."""
+        alike, chosen = self._reader.alike, list[int]()
+        together, hinted = alike @ beliefs, [bool(hint and hint.part is part) for part in self._reader.parts]
+        for index in np.argsort(-beliefs - hinted).tolist():
+            if together[index] > max(_LEAST_SHARE * beliefs.sum(), 0.01) and not alike[index, chosen].any():
+                chosen.append(index)
+        return sorted(((index, float(together[index])) for index in chosen), key=lambda it: -it[1])[:3]
+
+    def _proposal(
+        self, index: int, belief: float, rotation: Tensor, position: Tensor, sightlines: Sightlines, row: int
+    ) -> Proposal:
+        part, place = self._reader.parts[index], position.cpu().numpy().astype(float)
+        if self._poet.config.box_relative:
+            scores, sight = rotation @ self._poet.basis, sightlines.camera_from_sight[row]
+            place = sightlines.centre(row, place, part.mesh.diameter)
+        else:
+            scores = closeness(from_six(rotation), rotation.new_tensor(rotation_grid()), _REGRESSION_SIGMA).log()
+            sight = np.eye(3)
+        return Proposal(part, belief, place, sight, scores.log_softmax(0).cpu().numpy())
 
 
 def _queries(

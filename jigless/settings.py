@@ -12,6 +12,7 @@ from jigless.errors import JiglessError
 
 T = TypeVar("T")
 MAX_BYTES = 8_000_000
+_COMPLAINT = re.compile(r"(?s)(.*?)(?: - within `([^`]*)`)?(?: - at `(?:key` in `)?\$([^`]*)`)?")
 _LOOSE_NUMBER = re.compile(r"([-+]?(\d+\.|\.\d+)|\+\d+\.\d+)([eE][-+]?\d+)?")  # 1. and .5 and +0.5
 
 
@@ -40,13 +41,42 @@ def read_text(path: Path) -> str:
         raise JiglessError(f"{path}: not UTF-8 text; save it as UTF-8") from error
 
 
+class Mistake(ValueError):
+    """For a schema's own checks. `place` leads on from the struct that raises it, such as `.steps[2].part`."""
+
+    def __init__(self, problem: str, place: str) -> None:
+        super().__init__(f"{problem} - within `{place}`")
+
+
 def parse_settings(text: str, schema: type[T], path: Path) -> T:
     try:
         if path.suffix.lower() == ".json":
             return msgspec.json.decode(text, type=schema, strict=False)
         return msgspec.convert(yaml.load(text, _Loader), schema, strict=False)
+    except msgspec.ValidationError as error:
+        problem, within, at = _COMPLAINT.fullmatch(str(error)).groups("")  # type: ignore[union-attr]
+        unknown = re.search(r"unknown field `(.+)`", problem)
+        place = at + within + (f".{unknown[1]}" if unknown else "")
+        raise mistake_in(path, problem, place, text) from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise JiglessError(f"{path}{line}: {', '.join(filter(None, (error.context, error.problem)))}") from error
     except (yaml.YAMLError, msgspec.MsgspecError, RecursionError) as error:
         raise JiglessError(f"{path}: {error}") from error
+
+
+def mistake_in(path: Path, problem: str, place: str, text: str | None = None) -> JiglessError:
+    """Names the line of `place`, such as `.steps[2].part`, or of as much of it as the file has."""
+    node, line = yaml.compose((text or read_text(path)).replace("\t", " "), _Loader), 1
+    for key, index in re.findall(r"\.([^.\[]+)|\[(\d+)\]", place):
+        if isinstance(node, yaml.MappingNode):
+            marked, node = next((pair for pair in node.value if pair[0].value == key), (node, None))
+        elif isinstance(node, yaml.SequenceNode) and index:
+            marked = node = node.value[int(index)]
+        else:
+            break
+        line = marked.start_mark.line + 1
+    return JiglessError(f"{path}, line {line}: {problem}" + (f" ({place[1:]})" if place else ""))
 
 
 def read_settings(path: Path, schema: type[T]) -> T:

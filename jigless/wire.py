@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import cv2
 import numpy as np
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import Message
 
 from jigless.camera import MAX_PIXELS, Camera, check_image_size
 from jigless.errors import JiglessError
-from jigless.frame import Frame, Sighting
+from jigless.frame import Frame, Partner, Sighting, State, depth_in_metres
 from jigless.geometry import Array, is_rigid
 from jigless.images import decode_image, encode_jpeg
 from jigless.v1 import types_pb2 as pb
@@ -25,6 +27,7 @@ GRPC_OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
+_STATES: tuple[State, ...] = get_args(State)  # in the order of TrackState
 _RAW = {  # bytes per pixel of a row, and the conversion to RGB
     pb.ENCODING_RGB: (3, None),
     pb.ENCODING_BGR: (3, cv2.COLOR_BGR2RGB),
@@ -86,14 +89,47 @@ def read_frame_message(message: pb.Frame) -> Frame:
     head = read_transform(message.world_from_camera, "world_from_camera") if message.world_from_camera else None
     image = read_image_message(message.image)
     seconds = message.capture_time_ns / 1e9 if message.HasField("capture_time_ns") else time.monotonic()
-    return Frame(image, camera.resized(image.shape[1], image.shape[0]), seconds, head)
+    depth = _read_depth(message.depth, image.shape[:2]) if message.HasField("depth") else None
+    partner = _read_partner(message.partner) if message.HasField("partner") else None
+    return Frame(image, camera.resized(image.shape[1], image.shape[0]), seconds, head, depth, partner)
+
+
+def depth_message(metres: Array) -> pb.Depth:
+    """At the finest scale that holds its farthest point."""
+    metres = np.where(np.isfinite(metres) & (metres > 0), metres, 0)
+    scale = max(float(metres.max()), 1.0) / 65535
+    return pb.Depth(counts=np.rint(metres / scale).astype("<u2").tobytes(), metres_per_count=scale)
+
+
+def partner_message(image: Array, camera: Camera, partner_from_camera: Array) -> pb.Partner:
+    transform = partner_from_camera.ravel().tolist()
+    return pb.Partner(image=jpeg_message(image), camera=camera_message(camera), partner_from_camera=transform)
+
+
+def result_json(sightings: Sequence[Sighting], finding: Message | None) -> dict[str, object]:
+    parts: dict[str, object] = {"parts": [sighting.as_json() for sighting in sightings]}
+    return parts | {"finding": MessageToDict(finding, preserving_proto_field_name=True)} if finding else parts
+
+
+def _read_depth(message: pb.Depth, shape: tuple[int, ...]) -> Array:
+    if len(message.counts) != 2 * shape[0] * shape[1]:
+        raise JiglessError(f"the depth must have two bytes for each of the image's {shape[1]}x{shape[0]} pixels")
+    return depth_in_metres(np.frombuffer(message.counts, "<u2").reshape(shape), message.metres_per_count)
+
+
+def _read_partner(message: pb.Partner) -> Partner:
+    camera, image = read_camera_message(message.camera), read_image_message(message.image)
+    frame = Frame(image, camera.resized(image.shape[1], image.shape[0]))
+    return Partner(frame, read_transform(message.partner_from_camera, "partner_from_camera"))
 
 
 def sighting_message(sighting: Sighting) -> pb.Sighting:
-    arrays = {"camera_from_part": sighting.camera_from_part.ravel().tolist(), "box": sighting.box.tolist()}
-    return pb.Sighting(**vars(sighting) | arrays)
+    arrays = {name: it.ravel().tolist() for name, it in vars(sighting).items() if isinstance(it, np.ndarray)}
+    fields: dict[str, Any] = vars(sighting) | arrays | {"state": _STATES.index(sighting.state)}
+    return pb.Sighting(**fields)
 
 
 def read_sighting_message(message: pb.Sighting) -> Sighting:
     pose = read_transform(message.camera_from_part, "camera_from_part")
-    return Sighting(message.part_id, message.name, message.score, pose, np.array(message.box), message.track_id)
+    seen = (message.part_id, message.name, message.score, pose, np.array(message.box), message.track_id)
+    return Sighting(*seen, _STATES[message.state], np.reshape(message.covariance, (6, 6)), message.is_ambiguous)

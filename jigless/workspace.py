@@ -1,5 +1,6 @@
 """A workspace: the folder that holds an assembly's parts, procedure and model."""
 
+import hashlib
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,20 +8,19 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import msgspec
-import numpy as np
 import trimesh
 
 from jigless.errors import JiglessError
-from jigless.geometry import is_rigid
 from jigless.mesh import Mesh
-from jigless.parts import Matrix, Part, Placement, Symmetries
-from jigless.settings import read_settings
+from jigless.parts import Part, Placement, Symmetries
+from jigless.procedure.steps import Name, Procedure
+from jigless.settings import mistake_in, read_settings
+from jigless.storage import state_folder
 
 DEMO = Path(__file__).parent / "kit" / "demo"
 LARGEST_PART_M = 5.0
 MAX_PARTS = 250
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
-Name = Annotated[str, msgspec.Meta(min_length=1, max_length=200)]
 
 
 class PartEntry(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -45,21 +45,6 @@ class PartsFile(msgspec.Struct, forbid_unknown_fields=True):
                 raise ValueError(f"{count} parts have the {key} {value!r}")
         if not 0.02 <= self.working_distance_m[0] < self.working_distance_m[1] <= 20:
             raise ValueError("working_distance_m must be [nearest, farthest], between 0.02 and 20 metres")
-
-
-class Step(msgspec.Struct, forbid_unknown_fields=True):
-    part: Name
-    instruction: str
-    assembly_from_part: Matrix
-
-    def __post_init__(self) -> None:
-        if not is_rigid(np.array(self.assembly_from_part)):
-            raise ValueError("assembly_from_part must be a rigid transform")
-
-
-class ProcedureFile(msgspec.Struct, forbid_unknown_fields=True):
-    version: Literal[1]
-    steps: list[Step]
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,15 +79,36 @@ class Workspace:
         ]
 
     @cached_property
+    def procedure(self) -> Procedure:
+        """Without steps if the workspace has no procedure.yaml."""
+        path, names = self.folder / "procedure.yaml", {entry.name for entry in self.listing.parts}
+        procedure = read_settings(path, Procedure) if path.exists() else Procedure(1, steps=())
+        for index, step in enumerate(procedure.steps):
+            if step.part and step.part not in names:
+                raise mistake_in(path, f"parts.yaml has no part {step.part!r}", f".steps[{index}].part")
+        return procedure
+
+    @cached_property
+    def procedure_version(self) -> str:
+        """It changes with whatever decides a verdict, and not with how the files were saved."""
+        meshes = [hashlib.sha256(self.mesh_path(it).read_bytes()).digest() for it in self.listing.parts]
+        parts = [(it.name, it.symmetries, it.near_symmetries) for it in self.listing.parts]
+        return hashlib.sha256(msgspec.json.encode([self.procedure, parts, meshes])).hexdigest()[:12]
+
+    @cached_property
+    def placements(self) -> dict[str, Placement]:
+        """By step, in the order of fitting: its part in the assembly's frame."""
+        by_name, poses = {part.name: part for part in self.parts}, self.procedure.poses()
+        return {it.id: Placement(by_name[it.part], poses[it.id]) for it in self.procedure.steps if it.part}
+
+    @property
     def assembly(self) -> list[Placement]:
-        """The parts in the assembly's frame, in the order of fitting; empty without a procedure."""
-        path = self.folder / "procedure.yaml"
-        steps = read_settings(path, ProcedureFile).steps if path.exists() else []
-        by_name = {part.name: part for part in self.parts}
-        for number, step in enumerate(steps, 1):
-            if step.part not in by_name:
-                raise JiglessError(f"{path}: step {number} names the part {step.part!r}, which parts.yaml lacks")
-        return [Placement(by_name[step.part], np.array(step.assembly_from_part)) for step in steps]
+        return list(self.placements.values())
+
+    @property
+    def records_path(self) -> Path:
+        """The bundled kit's are the user's, not the package's."""
+        return (state_folder("demo") if self.folder == DEMO else self.folder / "records") / "records.sqlite"
 
 
 def _read_mesh(path: Path) -> Mesh:

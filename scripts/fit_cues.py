@@ -1,12 +1,14 @@
-"""Fits the search's CUE_WEIGHTS and verification's SCORE_WEIGHTS to labelled frames, and prints them.
+"""Fits CUE_WEIGHTS, SCORE_WEIGHTS and RIVAL_WEIGHTS to labelled frames, and prints them.
 
-    python scripts/fit_cues.py WORKSPACE DATASET...
+    python scripts/fit_cues.py WORKSPACE FOLDER... [+ WORKSPACE FOLDER...]
 
-Use frames that are kept for this purpose, never a benchmark's. The fits that are compared were themselves chosen by
-the current weights, so a penalty keeps the new ones near those; repeat until they settle.
+A folder is a BOP dataset, or holds photos with none of the parts in them. Use frames that are kept for this purpose,
+never a benchmark's. The fits that are compared were themselves chosen by the current weights, so a penalty keeps the
+new ones near those; repeat until they settle.
 """
 
 import sys
+from itertools import groupby
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,52 +17,75 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from jigless import pipeline
+from jigless.camera import Camera
 from jigless.datasets import Dataset
+from jigless.frame import Frame
 from jigless.geometry import box_iou
-from jigless.tracking.search import CUE_WEIGHTS, Search
+from jigless.images import list_images, read_image
+from jigless.parts import Placement
+from jigless.tracking import identity
+from jigless.tracking.search import CUE_WEIGHTS
 from jigless.tracking.verification import SCORE_WEIGHTS, score_cues
 from jigless.workspace import Workspace
 
-searches, scored, rankings, verdicts = [], [], [], []
+
+def frames_in(folder):
+    if any(folder.rglob("scene_gt.json")):
+        return ((it.frame(), it.labels) for it in Dataset(folder).frames)
+    images = map(read_image, list_images(folder))
+    return ((Frame(it, Camera.centred(*it.shape[1::-1], 0.9 * max(it.shape))), []) for it in images)
 
 
-def record_search(*arguments):
-    searches.append(Search(*arguments))
-    return searches[-1]
+def is_right(placed, labels):
+    errors = (placed.part.pose_error(placed.pose, it.camera_from_part) for it in labels if it.part_id == placed.part.id)
+    return any(angle < np.radians(7) and distance < 0.2 * placed.part.mesh.diameter for angle, distance in errors)
 
 
-def record_cues(*arguments):
-    scored.append(score_cues(*arguments))
-    return scored[-1]
+def gather(workspace, folders):
+    """Rows for each set of weights: fits and which are right; signed cues of a score; cues of a right rival."""
+    finder, rankings, scores, duels = pipeline.Pipeline(workspace), [], [], []
+    by_id, alike, best_of = {part.id: part for part in workspace.parts}, finder.lookalikes, identity._best_of
 
+    def record_search(candidate, search, view):
+        readings = ([it, *(Placement(own.part, it.pose @ own.pose) for own in alike.of(it.part))] for it in search.fits)
+        right, cues = (
+            np.array([any(is_right(it, labels) for it in own) for own in readings]),
+            score_cues(candidate, search, view),
+        )
+        best = search.fits[0]
+        same = (it for it in labels if alike.are_alike(by_id[it.part_id], best.part) and it.visible_fraction >= 0.5)
+        is_there = any(box_iou(it.box, best.part.box(best.pose, frame.camera)) > 0.5 for it in same)
+        rankings.extend([(np.array([fit.cues for fit in search.fits]), right)] if right.any() else [])
+        scores.append(
+            cues * (1 if right[0] else 0 if is_there else -1)
+        )  # the right part in a wrong pose teaches nothing
+        return cues
 
-def judge(fit, labels, camera):
-    """Whether a part of this kind is there, and whether this is its pose."""
-    box = fit.part.box(fit.pose, camera)
-    there = [it for it in labels if it.part_id == fit.part.id and box_iou(it.box, box) > 0.5]
-    errors = [fit.part.pose_error(fit.pose, it.camera_from_part) for it in there]
-    right = any(angle < np.radians(5) and distance < 0.015 for angle, distance in errors)
-    return right or any(it.visible_fraction >= 0.5 for it in there), right
+    def record_trials(trials):
+        placed = (Placement(it.gauge.part, it.reading.camera_from_centre @ it.gauge.centre_from_part) for it in trials)
+        right = dict(zip(trials, (is_right(it, labels) for it in placed), strict=True))
+        for winner in [it for it in trials if right[it]][:1]:
+            duels.extend(winner.cues_against(it) for it in trials if not right[it])
+        return best_of(trials)
+
+    with patch.object(pipeline, "score_cues", record_search), patch.object(identity, "_best_of", record_trials):
+        for frame, labels in (item for folder in folders for item in frames_in(Path(folder))):  # noqa: B007
+            finder.find(frame, {})
+    return rankings, scores, duels
 
 
 def fitted(loss, start, pull):
     return minimize(lambda weights: loss(weights) + pull * ((weights - start) ** 2).sum(), start).x.round(2).tolist()
 
 
-finder = pipeline.Pipeline(Workspace.open(sys.argv[1]))
-with patch.multiple(pipeline, Search=record_search, score_cues=record_cues):
-    for labelled in (frame for folder in sys.argv[2:] for frame in Dataset(Path(folder)).frames):
-        searches.clear()
-        finder.find(frame := labelled.frame(), {})
-        for search in searches:
-            there, right = np.array([judge(fit, labelled.labels, frame.camera) for fit in search.fits]).T
-            verdicts.append(1 if right[0] else 0 if there[0] else -1)  # the right part in a wrong pose teaches nothing
-            if right.any():
-                rankings.append((np.array([fit.cues for fit in search.fits]), right))
+def report(rankings, scores, duels):
+    print(fitted(lambda w: sum(logsumexp(cues @ w) - logsumexp(cues[ok] @ w) for cues, ok in rankings), CUE_WEIGHTS, 1))
+    weights = fitted(lambda w: np.logaddexp(0, -np.dot(scores, w)).sum(), np.array([*SCORE_WEIGHTS.values()]), 0.1)
+    print(dict(zip(SCORE_WEIGHTS, weights, strict=True)))
+    print(fitted(lambda w: np.logaddexp(0, -np.dot(duels, w)).sum(), identity.RIVAL_WEIGHTS, 0.3))
 
-print(
-    fitted(lambda w: sum(logsumexp(cues @ w) - logsumexp(cues[right] @ w) for cues, right in rankings), CUE_WEIGHTS, 1)
-)
-signed = np.array(scored) * np.array(verdicts)[:, None]
-weights = fitted(lambda w: np.logaddexp(0, -signed @ w).sum(), np.array(list(SCORE_WEIGHTS.values())), 0.1)
-print(dict(zip(SCORE_WEIGHTS, weights, strict=True)))
+
+if __name__ == "__main__":
+    groups = [list(words) for is_break, words in groupby(sys.argv[1:], "+".__eq__) if not is_break]
+    gathered = [gather(Workspace.open(name), folders) for name, *folders in groups]
+    report(*([row for rows in kind for row in rows] for kind in zip(*gathered, strict=True)))

@@ -4,7 +4,7 @@ FROM ${BASE}
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 \
-        libsm6 libx11-6 libxext6 libxfixes3 libxi6 libxkbcommon0 libxrender1 \
+        libsm6 libx11-6 libxext6 libxfixes3 libxi6 libxkbcommon0 libxrender1 fontconfig fonts-noto-cjk fonts-noto-core \
     && rm -rf /var/lib/apt/lists/*
 
 # The GPU override sets this to PyPI, whose torch is a CUDA build.
@@ -16,7 +16,7 @@ RUN pip install --no-cache-dir "/source[host]" && rm -rf /source
 
 # A new named volume takes its owner from these folders.
 RUN useradd --uid 10001 --create-home jigless \
-    && install -d -o jigless -m 700 /state /state/jigless /state/jigless/gateway /state/jigless/inner /cache
+    && install -d -o jigless -m 700 /state /state/jigless /state/jigless/gateway /state/jigless/inner /cache /records
 ENV XDG_STATE_HOME=/state XDG_CACHE_HOME=/cache NUMBA_CACHE_DIR=/cache/numba
 USER 10001
 ENTRYPOINT ["jigless"]

@@ -1,20 +1,18 @@
 import os
 import subprocess
+import time
+from functools import cache
 
 import numpy as np
 import pytest
 from jigless_services.cluster import JIGLESS, Cluster
 
 from jigless.camera import Camera
+from jigless.geometry import look_at, rigid
 from jigless.pairing import Pairing
 from jigless.rendering.film import CAMERA, Film
 from jigless.rendering.simulated_camera import add_sensor_noise, photograph
 from jigless.workspace import Workspace
-
-XR4 = Camera(
-    832, 640, 730.552, 730.552, 411.674, 313.089,
-    (5.24925, 0.204847, -3.74778e-5, -6.70523e-6, -0.0915568, 8.4655, 4.36257, -0.564193),
-)  # fmt: skip
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -63,6 +61,14 @@ def pairing(cluster):
     return Pairing.local(cluster.ports["gateway"])
 
 
+def eventually(check, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return result
+
+
 def shoot(scene, camera):
     photo = photograph(scene, camera)
     photo.image[:] = add_sensor_noise(photo.image, np.random.default_rng(0))
@@ -88,3 +94,11 @@ def errors_of(sightings, truths):
 def assert_finds_all(sightings, truths, degrees=3, millimetres=6):
     assert len(sightings) == len(truths)
     assert (errors_of(sightings, truths) < (degrees, millimetres)).all(), errors_of(sightings, truths).round(1)
+
+
+@cache
+def base_photo(film):
+    """The base alone, from near by."""
+    camera, away = Camera.centred(352, 288, 600), rigid(None, (5, 0, 0))
+    scene = film.staged([film.ends[0], *[away] * (len(film.ends) - 1)], look_at((0.05, -0.22, 0.24), (0, 0, 0)))
+    return shoot(scene, camera).image, camera

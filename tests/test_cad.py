@@ -12,10 +12,14 @@ from scipy.spatial.transform import Rotation
 from jigless.cad.importer import create_workspace
 from jigless.cad.matching import Surface
 from jigless.cad.symmetry import find_symmetries
+from jigless.camera import Camera
 from jigless.errors import JiglessError
 from jigless.geometry import rigid, transform_points
 from jigless.kit import design
 from jigless.mesh import Mesh
+from jigless.rendering.scenes import Scene
+from jigless.rendering.simulated_camera import photograph
+from jigless.rendering.stage import Body, Lighting
 from jigless.solids import block, rod, to_mesh
 from jigless.workspace import DEMO
 
@@ -124,6 +128,26 @@ def tetrahedron_step():
     header = "FILE_DESCRIPTION((''),'2;1');FILE_NAME('','',(''),(''),'','','');FILE_SCHEMA(('AUTOMOTIVE_DESIGN'));"
     data = "".join(f"#{number}={text};\n" for number, text in enumerate(entities, 1))
     return f"ISO-10303-21;\nHEADER;\n{header}\nENDSEC;\nDATA;\n{data}ENDSEC;\nEND-ISO-10303-21;\n"
+
+
+def test_a_square_plate_is_near_symmetric_by_quarter_turns_only():
+    plate = to_mesh(block(96, 90, 2) + rod(6, 6, (40, 37, 0)))
+    near = find_symmetries(Surface(plate))[1]
+    assert (len(near.discrete), near.continuous) == (7, ())
+
+
+def test_a_scan_keeps_its_colours_and_is_drawn_in_them(tmp_path):
+    ball = trimesh.creation.icosphere(3, 30)
+    ball.visual.vertex_colors = np.column_stack(
+        [128 + 4 * ball.vertices[:, 0], 0 * ball.vertices[:, 0], 128 - 4 * ball.vertices[:, 0]]
+    ).astype(np.uint8)
+    ball.export(tmp_path / "ball.ply")
+    (part,) = create_workspace(tmp_path / "made", [tmp_path / "ball.ply"], "mm").parts
+    light = Lighting(*[np.array([0, 0, -1.0]), np.ones(3)] * 2, np.ones(3), np.ones(3))
+    image = photograph(
+        Scene([Body(part.mesh, rigid(None, (0, 0, 0.2)))], light, np.eye(4)), Camera.centred(64, 64, 180)
+    ).image
+    assert image[32, 50, 0] > 1.5 * image[32, 50, 2] and image[32, 14, 2] > 1.5 * image[32, 14, 0]
 
 
 def test_an_assembly_keeps_names_colours_repeats_and_placements(tmp_path, caplog):

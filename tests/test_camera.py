@@ -4,12 +4,12 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from conftest import XR4
 
 from jigless.camera import Camera
 from jigless.camera_files import read_camera, write_camera
 from jigless.errors import JiglessError
 from jigless.geometry import unit
+from jigless.rendering.simulated_camera import XR4
 from jigless.resampling import network_view
 
 BARREL = Camera(640, 480, 600, 590, 300, 260, (-0.3, 0.09, 0.001, -0.002, 0))

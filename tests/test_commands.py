@@ -6,18 +6,16 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
 import pytest
 import yaml
-from conftest import errors_of, jigless
+from conftest import jigless
 from jigless_services.cluster import JIGLESS
 
 from jigless.camera_files import write_camera
-from jigless.geometry import invert
-from jigless.rendering.film import CAMERA, RATE
+from jigless.rendering.film import CAMERA
 from jigless.video import VideoSource, VideoWriter
 
 ROOT = Path(__file__).parents[1]
@@ -36,26 +34,14 @@ def lines(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
-def test_the_headless_demo_follows_the_assembly(film, tmp_path):
+def test_the_headless_demo_catches_its_mistake_and_finishes(kit, tmp_path):
     jigless("demo", "--headless", "--out", tmp_path)
-    results = lines((tmp_path / "results.jsonl").read_text())
-    assert len(results) == len(list(VideoSource(str(tmp_path / "annotated.mp4")))) == round(film.seconds * RATE)
-    assert not any("error" in result for result in results)
-    right = reported = 0
-    for result in results:
-        scene = film.scene(result["frame"] / RATE)
-        camera_from_world = invert(scene.world_from_camera)
-        truths = [
-            SimpleNamespace(part=it.part, camera_from_part=camera_from_world @ it.world_from_mesh)
-            for it in scene.bodies
-            if it.part
-        ]
-        found = [
-            SimpleNamespace(part_id=it["id"], camera_from_part=np.array(it["camera_from_part"]))
-            for it in result["parts"]
-        ]
-        right, reported = right + (errors_of(found, truths) < (5, 10)).all(1).sum(), reported + len(found)
-    assert right > 0.93 * reported and right > 0.8 * 11 * len(results)
+    results, page = lines((tmp_path / "results.jsonl").read_text()), (tmp_path / "report.html").read_text()
+    findings = [result["finding"] for result in results if "finding" in result]
+    assert len(results) == len(list(VideoSource(str(tmp_path / "annotated.mp4"))))
+    assert [it["step"] for it in findings if it["verdict"] == "VERDICT_PASS"] == [*kit.placements]
+    assert ("battery", "REASON_REVERSED") in {(it["step"], it.get("reason")) for it in findings}
+    assert 'class="verdict passed"' in page and page.count("<img") >= 12 and "wrong way round" in page
 
 
 def test_bench_reports_every_stage():
@@ -129,7 +115,7 @@ def test_compose_opens_only_the_gateway_and_its_commands_exist():
     compose = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
     services = compose["services"]
     assert {name: it["ports"] for name, it in services.items() if "ports" in it} == {
-        "gateway": ["7450:7450"],
+        "gateway": ["7450:7450", "7455:7455"],
         "prometheus": ["127.0.0.1:9090:9090"],
     }
     assert compose["networks"]["inner"]["internal"]

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from conftest import XR4
 from scipy.spatial.transform import Rotation
 
 from jigless.camera import Camera
@@ -14,6 +13,7 @@ from jigless.networks.poet import PUBLISHED, Poet, PoetConfig
 from jigless.networks.rotations import from_six, rotation_grid
 from jigless.networks.targets import Sightlines
 from jigless.networks.yolo import SIZES, ScaledYolo
+from jigless.rendering.simulated_camera import XR4
 
 
 @pytest.mark.parametrize(

@@ -1,24 +1,25 @@
-from concurrent.futures import Future
 from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
-from conftest import XR4, assert_finds_all, shoot
+from conftest import assert_finds_all, shoot
 from jigless_training.evaluation.tally import Tally
 
 from jigless.camera import Camera
-from jigless.errors import JiglessError
 from jigless.frame import Frame
-from jigless.geometry import rigid, rotation_about, rotation_angle, transform_points
+from jigless.geometry import rigid, rotation_about, transform_points
+from jigless.images import decode_image
 from jigless.overlay.drawing import draw_primitives
+from jigless.overlay.lettering import lettered
 from jigless.overlay.primitives import primitives
 from jigless.parts import Placement
 from jigless.rendering.film import CAMERA
 from jigless.rendering.scenes import SceneSampler
-from jigless.tracking import tracker as tracker_module
-from jigless.tracking.crop import Pyramid
-from jigless.tracking.tracker import Tracker
+from jigless.rendering.simulated_camera import XR4
+from jigless.resampling import view_camera
+from jigless.tracking.crop import crop_of
+from jigless.tracking.pyramid import Pyramid
 from jigless.v1 import types_pb2 as pb
 
 
@@ -58,8 +59,10 @@ def test_empty_frames_give_nothing(pipeline, size):
 def test_alignment_recovers_a_disturbed_pose(pipeline, bench_photo):
     truth = next(truth for truth in bench_photo.truths if truth.part.name == "star_tracker")
     fitter = pipeline.fitters[truth.part]
-    crop = Pyramid(Frame(bench_photo.image, CAMERA)).crop(
-        transform_points(truth.camera_from_part, truth.part.centre), fitter.radius
+    crop = crop_of(
+        Pyramid(Frame(bench_photo.image, CAMERA)),
+        transform_points(truth.camera_from_part, truth.part.centre),
+        fitter.radius,
     )
     poses = fitter.into(crop, truth.camera_from_part)[None] @ rigid(rotation_about((1, 2, 0), 0.14), (0.002, 0, 0.001))
     fitter.approach(crop, poses)
@@ -68,57 +71,34 @@ def test_alignment_recovers_a_disturbed_pose(pipeline, bench_photo):
     assert np.degrees(angle) < 0.7 and distance < 0.0015
 
 
-class Stalled:
-    def submit(self, *arguments):
-        return Future()
-
-
-def test_tracking_follows_a_carried_part_without_acquisition(pipeline, film):
-    tracker, ids = Tracker(pipeline, Stalled()), set()
-    for seconds in np.arange(0.9, 2.4, 1 / 30):
-        photo = shoot(film.scene(seconds), CAMERA)
-        sightings = tracker.step(Frame(photo.image, CAMERA, seconds), {})
-        ids |= {sighting.track_id for sighting in sightings}
-    assert len(ids) == 11
-    assert_finds_all(sightings, photo.truths, 4, 8)
-
-
-def test_a_hidden_part_is_dropped_and_found_again_while_the_others_hold_still(pipeline, film, bench_photo):
-    tracker, scene = Tracker(pipeline), film.scene(0)
-    without = shoot(
-        replace(scene, bodies=[body for body in scene.bodies if not body.part or body.part.name != "wheel"]), CAMERA
+@pytest.mark.parametrize("name", ["battery", "lens_bracket", "star_tracker"])
+def test_the_crop_network_alone_gives_a_rough_pose(pipeline, bench_photo, name):
+    truth = next(truth for truth in bench_photo.truths if truth.part.name == name)
+    part, view = truth.part, view_camera(CAMERA, 420.0)
+    (patches,) = pipeline._reader(
+        Pyramid(Frame(bench_photo.image, CAMERA)), view, part.box(truth.camera_from_part, view)[None]
     )
-    first = {it.track_id: it for it in tracker.step(Frame(bench_photo.image, CAMERA, 0), {})}
-    for step, photo in enumerate([without, without, bench_photo, bench_photo], 1):
-        sightings = tracker.step(Frame(photo.image, CAMERA, 0.35 * step), {})
-        assert_finds_all(sightings, photo.truths)
-        for it in sightings:
-            if it.name != "wheel":
-                assert (
-                    rotation_angle(first[it.track_id].camera_from_part[:3, :3].T @ it.camera_from_part[:3, :3]) < 0.04
-                )
+    angle = min(part.pose_error(patches.poses(part)[0] @ it, truth.camera_from_part)[0] for it in part.confusable_turns)
+    poses = np.array([truth.camera_from_part, truth.camera_from_part @ rigid(rotation_about((1, 0, 0), 1.5))])
+    right, wrong = patches.agreement(part, poses @ rigid(None, part.centre))
+    assert np.degrees(angle) < 20 and patches.probability(part) > 0.8 and right > 0.5 > 2 * wrong
 
 
-class Failing:
-    def submit(self, *arguments):
-        (result := Future()).set_exception(JiglessError("detection is down"))
-        return result
+def test_look_alikes_come_from_the_geometry(pipeline, parts):
+    alike = pipeline.lookalikes
+    assert [it.part.name for it in alike.of(parts["lens_bracket"])] == ["cable_bracket"]
+    assert (len(alike.of(parts["deck"])), alike.of(parts["post"]), alike.of(parts["star_tracker"])) == (7, [], [])
 
 
-def test_tracks_outlast_a_failed_search_and_then_the_failure_shows(pipeline, bench_photo, monkeypatch):
-    monkeypatch.setattr(tracker_module, "_IDLE_SECONDS", 1e6)
-    tracker = Tracker(pipeline, Failing())
-    assert [len(tracker.step(Frame(bench_photo.image, CAMERA, seconds), {})) for seconds in range(3)] == [11] * 3
-    with pytest.raises(JiglessError, match="down"):
-        tracker.step(Frame(bench_photo.image, CAMERA, 3), {})
+def test_text_in_any_script_is_shaped_and_stays_text():
+    def ink(text):
+        mask = decode_image(lettered(text))[..., 0]
+        return mask.shape[1], int(mask.sum())
 
-
-def test_a_head_pose_carries_tracks_across_a_jump(pipeline, film, bench_photo):
-    tracker, scene = Tracker(pipeline, Stalled()), film.scene(0)
-    turned = scene.world_from_camera @ rigid(rotation_about((0, 1, 0), 0.07))
-    tracker.step(Frame(bench_photo.image, CAMERA, 0, scene.world_from_camera), {})
-    photo = shoot(replace(scene, world_from_camera=turned), CAMERA)
-    assert_finds_all(tracker.step(Frame(photo.image, CAMERA, 0.1, turned), {}), photo.truths)
+    assert ink("لا")[0] < ink("ل ا")[0] - 6  # one ligature
+    assert ink("क्ष")[0] < ink("कष")[0]  # one conjunct
+    assert ink("一")[1] < ink("鬱")[1] / 3  # not two boxes for missing glyphs
+    assert ink("<b>x</b> &")[0] > 5 * ink("x")[0] and lettered(" \u200b") == b""
 
 
 def test_outlines_lie_on_their_parts(film):

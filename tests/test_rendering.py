@@ -3,13 +3,12 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from conftest import XR4
 
 from jigless.camera import Camera
 from jigless.geometry import direction, invert, look_at, rigid, transform_points
 from jigless.rendering.rasteriser import rasteriser
 from jigless.rendering.scenes import Scene, SceneSampler, flat
-from jigless.rendering.simulated_camera import photograph
+from jigless.rendering.simulated_camera import XR4, photograph
 from jigless.rendering.stage import Body, Lighting
 from jigless.solids import block, to_mesh
 

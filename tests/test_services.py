@@ -1,10 +1,13 @@
 import asyncio
+import http.client
 import json
+import ssl
 import subprocess
-import time
 import urllib.parse
 import urllib.request
 from contextlib import ExitStack
+from importlib import import_module
+from itertools import product
 from pathlib import Path
 
 import cv2
@@ -13,7 +16,7 @@ import msgspec
 import numpy as np
 import pytest
 import yaml
-from conftest import assert_finds_all, jigless, shoot
+from conftest import assert_finds_all, eventually, jigless, shoot
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from jigless_client.client import Client
@@ -33,16 +36,7 @@ from jigless.v1 import types_pb2 as pb
 from jigless.v1.detection_pb2 import DetectRequest
 from jigless.v1.detection_pb2_grpc import DetectionServiceStub
 
-METHODS = {"gateway": "Stream", "detection": "Detect", "pose": "Locate", "overlay": "Annotate"}
 BLANK = np.zeros((640, 832, 3), np.uint8)
-
-
-def eventually(check, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := check()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return result
 
 
 def fetch(url):
@@ -63,10 +57,10 @@ def test_health_and_reflection(cluster, name):
 def test_no_service_works_without_its_token(cluster, name):
     wrong = inner_token() if name == "gateway" else Pairing.local(cluster.ports["gateway"]).token
     with grpc.insecure_channel(f"127.0.0.1:{cluster.ports[name]}") as channel:
-        method = channel.stream_stream(f"/jigless.v1.{name.title()}Service/{METHODS[name]}")
-        for metadata in ((), bearer(""), bearer(wrong), bearer(client_token())):
+        service = import_module(f"jigless.v1.{name}_pb2").DESCRIPTOR.services_by_name[f"{name.title()}Service"]
+        for method, metadata in product(service.methods, ((), bearer(""), bearer(wrong), bearer(client_token()))):
             with pytest.raises(grpc.RpcError) as refusal:
-                next(method(iter([b""]), metadata=metadata))
+                next(channel.stream_stream(f"/{service.full_name}/{method.name}")(iter([b""]), metadata=metadata))
             assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
 
@@ -74,7 +68,7 @@ def test_everything_listens_on_loopback_alone(cluster):
     rows = [
         line.split() for table in ("tcp", "tcp6") for line in Path(f"/proc/net/{table}").read_text().splitlines()[1:]
     ]
-    for port in [*cluster.ports.values(), *cluster.metrics_ports.values()]:
+    for port in [*cluster.ports.values(), *cluster.metrics_ports.values(), cluster.console_port]:
         addresses = [row[1][:-5] for row in rows if row[3] == "0A" and row[1].endswith(f":{port:04X}")]
         assert addresses and all(address.endswith("0100007F") for address in addresses)
 
@@ -116,6 +110,17 @@ def test_primitives_and_an_empty_frame(pairing, bench_photo):
         full, empty = client.ask(bench_photo.image, CAMERA), client.ask(BLANK, CAMERA)
     assert (len(full.primitives.labels), len(full.primitives.lines), full.annotated) == (11, 44, None)
     assert (empty.parts, empty.error, len(empty.primitives.lines)) == ([], None, 0)
+
+
+def test_depth_and_a_partner_cross_and_are_checked(pairing, bench_photo):
+    image, depth = bench_photo.image, bench_photo.geometry.depth
+    with Client(pairing) as client:
+        plain, deep = (client.ask(image, CAMERA, it).parts for it in (None, depth))
+        assert np.median([it.covariance[5, 5] for it in deep]) < np.median([it.covariance[5, 5] for it in plain])
+        assert "m away" in client.ask(image, CAMERA, 1000 * depth).error
+        assert "two bytes" in client.ask(image, CAMERA, depth[1:]).error
+        client.send(image, CAMERA, partner=(image, CAMERA, 2 * np.eye(4)))
+        assert "partner_from_camera" in next(client).error
 
 
 def test_a_bad_frame_fails_alone(pairing, bench_photo):
@@ -204,7 +209,7 @@ def test_prometheus_scrapes_all_four(cluster, pairing, bench_photo, tmp_path):
 
 
 def test_an_opened_gateway_needs_tls_and_the_token_and_stops_cleanly(bench_photo, tmp_path):
-    port, metrics_port = free_ports(2)
+    port, metrics_port, console_port = free_ports(3)
     # Any address but 127.0.0.1 counts as opened; this one still stays on the machine.
     command = [
         *JIGLESS,
@@ -213,6 +218,7 @@ def test_an_opened_gateway_needs_tls_and_the_token_and_stops_cleanly(bench_photo
         f"--port={port}",
         f"--metrics-port={metrics_port % 9000 + 10000}",
         "--host=127.0.0.2",
+        f"--console-port={console_port}",
     ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
@@ -228,6 +234,12 @@ def test_an_opened_gateway_needs_tls_and_the_token_and_stops_cleanly(bench_photo
                 pytest.raises(JiglessError, match="token"),
             ):
                 client.ask(BLANK, CAMERA)
+            trust = ssl.create_default_context(cadata=paired.certificate)
+            trust.check_hostname = False
+            for token, status in ((paired.token, 200), ("wrong", 401)):
+                console = http.client.HTTPSConnection("127.0.0.2", console_port, context=trust)
+                console.request("GET", "/api/stations", headers=dict(bearer(token)))
+                assert console.getresponse().status == status
             with pytest.raises(JiglessError, match="needs a certificate"):
                 Client(msgspec.structs.replace(paired, certificate=""))
             with grpc.insecure_channel(paired.address) as plain, pytest.raises(grpc.RpcError):

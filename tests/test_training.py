@@ -14,16 +14,20 @@ from jigless_training.bank import BankRecipe, fill_bank
 from jigless_training.dataset_bank import dataset_bank
 from jigless_training.objective import Objective, total
 from jigless_training.optimiser import Optimiser
-from jigless_training.plan import Plan
+from jigless_training.plan import Network, Plan
 from jigless_training.pose_loss import PoseLoss
 from jigless_training.tiles import TILE_SIZE, Tiles
 
+from jigless.cad.lookalikes import Lookalikes
 from jigless.camera import Camera
 from jigless.detection import Detector
 from jigless.errors import JiglessError
+from jigless.frame import Frame
 from jigless.geometry import box_iou, rigid
 from jigless.networks.model import Model, ModelConfig
-from jigless.proposals import propose
+from jigless.patches import PatchReader
+from jigless.proposals import Proposer
+from jigless.tracking.pyramid import Pyramid
 from jigless.workspace import DEMO, Workspace
 
 
@@ -71,17 +75,18 @@ def test_a_few_tiles_are_learnt_through_the_serving_code(bank, kit):
     optimiser = Optimiser(objective)
     for step in range(150):
         optimiser.step(total(objective(batch)), step / 150)
-    model, errors = objective.model.for_inference(torch.device("cpu")), []
-    for image, focal, _, classes, boxes, poses, learnable in zip(*batch, strict=True):
+    model, errors, alike = objective.model.for_inference(torch.device("cpu")), [], Lookalikes(kit.parts)
+    for image, focal, _, _, classes, boxes, poses, learnable in zip(*batch, strict=True):
         camera = Camera.stereographic(TILE_SIZE, TILE_SIZE, float(focal))
-        candidates = propose(model.poet, kit.parts, Detector(model)(image.numpy()), camera)
+        reader, pyramid = PatchReader(model.crop, kit.parts, alike), Pyramid(Frame(image.numpy(), camera))
+        candidates = Proposer(model.poet, reader, pyramid, camera, Detector(model)(image.numpy())).candidates([], True)
         for index, box, truth in zip(
             classes[learnable], boxes[learnable].numpy(), poses[learnable].numpy(), strict=True
         ):
             best = max(candidates, key=lambda candidate: box_iou(candidate.box, box)).proposals[0]
             rotation, part = best.rotations(1)[0], kit.parts[index]
             error = part.pose_error(rigid(rotation, best.centre - rotation @ part.centre), truth)
-            errors.append(error if best.part is part else (np.pi, 1))
+            errors.append(error if alike.are_alike(best.part, part) else (np.pi, 1))
     assert len(errors) >= 6 and (np.array(errors) < (np.radians(10), 0.03)).all(1).mean() > 0.85
 
 
@@ -138,15 +143,13 @@ def changed(before, after, prefix):
     return [not torch.equal(before[name], after[name]) for name in before if name.startswith(prefix)]
 
 
-@pytest.mark.parametrize(
-    ("learns", "moves", "stays"), [("poet", "poet.", "detector."), ("detector", "detector.", "poet.")]
-)
-def test_the_networks_train_apart(bank, copy, slow_clock, learns, moves, stays):
+@pytest.mark.parametrize("learns", ["detector", "poet", "crop"])
+def test_the_networks_train_apart(bank, copy, slow_clock, learns):
     before, after = (
         Model.load(DEMO / "model").state_dict(),
-        trained(copy, learns=learns, boxes="true", start_from=DEMO / "model"),
+        trained(copy, learns=(Network(learns),), boxes="true", start_from=DEMO / "model"),
     )
-    assert any(changed(before, after, moves)) and not any(changed(before, after, stays))
+    assert [network for network in Network if any(changed(before, after, f"{network}."))] == [learns]
 
 
 def test_transfer_to_other_parts_with_half_frozen(copy, slow_clock):

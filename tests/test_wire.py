@@ -4,11 +4,11 @@ import zlib
 import cv2
 import numpy as np
 import pytest
-from conftest import XR4
 
 from jigless import wire
 from jigless.errors import JiglessError
 from jigless.images import encode_jpeg
+from jigless.rendering.simulated_camera import XR4
 from jigless.v1 import types_pb2 as pb
 
 PICTURE = cv2.resize(np.random.default_rng(0).integers(40, 200, (3, 4, 3), np.uint8), (64, 48))

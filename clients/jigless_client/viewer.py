@@ -5,9 +5,11 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -18,7 +20,9 @@ from jigless.errors import JiglessError
 from jigless.geometry import Array
 from jigless.overlay.drawing import draw_caption, draw_primitives
 from jigless.video import VideoSource, VideoWriter
+from jigless.wire import result_json
 from jigless_client.client import Client, Result
+from jigless_client.keys import Keys
 
 log = logging.getLogger(__name__)
 _TITLE = "Jigless"
@@ -53,7 +57,7 @@ class _Feeder:
                 camera = self._camera.resized(width, height) if self._camera else guess
                 self.sent[frame_id] = (image, camera)
                 self.sent.pop(frame_id - _KEPT_PICTURES, None)
-                self._client.send(image, camera, seconds)
+                self._client.send(image, camera, seconds, lens_is_guessed=self._camera is None)
         finally:
             self._client.finish()
 
@@ -64,9 +68,12 @@ class _Feeder:
 
 def watch(client: Client, source: VideoSource, camera: Camera | None, every_frame: bool, outputs: Outputs) -> None:
     if camera is None:
-        log.warning("no --camera: the lens is guessed, so distances are wrong by as much as the guess is")
+        log.warning(
+            "no --camera: the lens is guessed, so distances are wrong by as much as the guess is, and no step can pass"
+        )
     feeder, recent = _Feeder(client, source, camera, every_frame), deque[tuple[float, float]](maxlen=30)
     started, answered, failed, error = time.perf_counter(), 0, 0, None
+    keys = Keys(client)
     with ExitStack() as stack:
         writer = stack.enter_context(VideoWriter(outputs.video)) if outputs.video else None
         lines = stack.enter_context(outputs.results.open("w")) if outputs.results else None
@@ -85,10 +92,10 @@ def watch(client: Client, source: VideoSource, camera: Camera | None, every_fram
                 continue
             picture = sent[0] if result.annotated is None else result.annotated
             draw_primitives(picture, sent[1], result.primitives)
-            draw_caption(picture, result.error or _status(result, recent, camera is not None))
+            draw_caption(picture, keys.caption or result.error or _status(result, recent, camera is not None))
             if writer:
                 writer.write(result.capture_time, picture)
-            if outputs.window and not _show(picture):
+            if outputs.window and not _show(picture, partial(keys.press, result)):
                 break
     feeding.result()
     if answered and failed == answered:
@@ -107,7 +114,7 @@ def _record(result: Result, source: str, received: float, calibrated: bool) -> d
     record: dict[str, object] = {
         "frame": result.frame_id,
         "source": source,
-        "parts": [sighting.as_json() for sighting in result.parts],
+        **result_json(result.parts, result.finding),
         "calibrated": calibrated,
         "received_s": round(received, 5),
         "latency_ms": round(1000 * result.latency, 3),
@@ -117,12 +124,11 @@ def _record(result: Result, source: str, received: float, calibrated: bool) -> d
     return record | {"error": result.error} if result.error else record
 
 
-def _show(picture: Array) -> bool:
+def _show(picture: Array, press: Callable[[str], bool]) -> bool:
     """False once the user has asked to leave."""
     cv2.imshow(_TITLE, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
     try:
-        return (
-            cv2.pollKey() not in (ord("q"), ord("Q"), 27) and cv2.getWindowProperty(_TITLE, cv2.WND_PROP_VISIBLE) != 0
-        )
+        key = cv2.pollKey()
+        return (key < 0 or press(chr(key & 0xFF))) and cv2.getWindowProperty(_TITLE, cv2.WND_PROP_VISIBLE) != 0
     except cv2.error:  # Qt raises once its last window is closed
         return False

@@ -5,15 +5,20 @@ from typing import Annotated, Literal
 
 import typer
 
-from jigless.commands.options import DEFAULT_PORT, has_screen
+from jigless.commands.options import DEFAULT_PORT, DEFAULT_STATION, OwnPort, PairingFile, has_screen
 from jigless.errors import JiglessError
 
 
 def webcam(
     source: Annotated[str, typer.Option(metavar="DEVICE|FILE|URL", help="Where the pictures come from.")] = "0",
     camera: Annotated[Path | None, typer.Option(help="The camera's calibration file.", show_default="a guess")] = None,
-    pairing: Annotated[Path | None, typer.Option(help="The file from `jigless pair`, for another machine.")] = None,
-    port: Annotated[int, typer.Option(help="The port of your own `jigless serve` on this machine.")] = DEFAULT_PORT,
+    pairing: PairingFile = None,
+    port: OwnPort = DEFAULT_PORT,
+    station: Annotated[
+        str, typer.Option(help="The bench that this camera watches; each has its own name.")
+    ] = DEFAULT_STATION,
+    serial: Annotated[str | None, typer.Option(help="Start a run on this serial number, with --operator.")] = None,
+    operator: Annotated[str, typer.Option(help="Who does that run.")] = "",
     out: Annotated[Path | None, typer.Option(dir_okay=False, help="Write the annotated video to this file.")] = None,
     results: Annotated[Path | None, typer.Option(dir_okay=False, help="Write a line of JSON per frame here.")] = None,
     window: Annotated[
@@ -26,7 +31,10 @@ def webcam(
         Literal["drawn", "primitives"], typer.Option(help="Whether the overlay service draws, or this client.")
     ] = "primitives",
 ) -> None:
-    """Stream a camera or a video to the services, and show what they find. Q or Esc closes the window."""
+    """Stream a camera or a video to the services, and show what they find.
+
+    Keys: S starts a run, Space confirms, B goes back, P pauses, O overrides, A abandons; Q or Esc quits.
+    """
     from jigless.camera_files import read_camera
     from jigless.pairing import Pairing
     from jigless.video import VideoSource
@@ -42,5 +50,7 @@ def webcam(
     calibrated = read_camera(camera) if camera else None
     gateway = Pairing.read(pairing) if pairing else Pairing.local(port)
     video = VideoSource(source, (calibrated.width, calibrated.height) if calibrated else None)
-    with Client(gateway, overlay) as client:
+    with Client(gateway, overlay, station) as client:
+        if serial is not None:
+            client.control("start", serial=serial, person=operator)
         watch(client, video, calibrated, every_frame, Outputs(window, out, results))

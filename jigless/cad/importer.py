@@ -17,9 +17,10 @@ from jigless.errors import JiglessError
 from jigless.geometry import Array, invert, rigid, tidied, transform_points
 from jigless.mesh import Mesh
 from jigless.parts import Axis, Symmetries, as_matrix
+from jigless.procedure.steps import Procedure, Step, Tolerance
 from jigless.settings import settings_text
 from jigless.storage import file_stem, new_folder
-from jigless.workspace import MAX_PARTS, PartEntry, PartsFile, ProcedureFile, Step, Workspace
+from jigless.workspace import MAX_PARTS, PartEntry, PartsFile, Workspace
 
 log = logging.getLogger(__name__)
 _WEBCAM_FOCAL = 1000
@@ -84,7 +85,7 @@ def create_workspace(folder: Path, sources: Sequence[Path], units: str | None) -
             settings_text(PartsFile(1, [kind.entry for kind in catalogue.kinds], distances)), "utf-8"
         )
         (draft / "procedure.yaml").write_text(
-            settings_text(_draft_procedure(max(assemblies, key=len, default=[]))), "utf-8"
+            settings_text(_draft_procedure(max(assemblies, key=len, default=[]), folder.resolve().name[:200])), "utf-8"
         )
         write_contact_sheet(draft / "parts.png", Workspace.open(draft).parts)
     for kind in catalogue.kinds:
@@ -128,7 +129,7 @@ def _working_distance(meshes: Sequence[Mesh]) -> tuple[float, float]:
     return near, round(3 * near, 2)
 
 
-def _draft_procedure(placed: list[tuple[_Kind, Array]]) -> ProcedureFile:
+def _draft_procedure(placed: list[tuple[_Kind, Array]], name: str) -> Procedure:
     """From the bottom up, and large parts before small ones."""
 
     def order(item: tuple[_Kind, Array]) -> tuple[float, float]:
@@ -136,6 +137,7 @@ def _draft_procedure(placed: list[tuple[_Kind, Array]]) -> ProcedureFile:
         return round(transform_points(item[1], mesh.hull_points)[:, 2].min(), 3), -mesh.diameter
 
     ordered = sorted(placed, key=order) if len(placed) > 1 else []
-    return ProcedureFile(
-        1, [Step(kind.entry.name, f"Fit {kind.entry.name}.", as_matrix(pose)) for kind, pose in ordered]
+    steps = (
+        Step.placing(str(n), it.entry.name, f"Fit {it.entry.name}.", pose) for n, (it, pose) in enumerate(ordered, 1)
     )
+    return Procedure(1, name, "A", Tolerance(), tuple(steps))

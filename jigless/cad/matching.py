@@ -52,6 +52,11 @@ class Surface:
         limit = slack * NEAR_DISTANCE * self.size
         return np.isfinite(self._tree.query(moved, distance_upper_bound=limit)[0]).mean(1)
 
+    def rim_overlap(self, other: "Surface", transform: Array) -> float:
+        """The same for its outermost parts alone: a square plate keeps most of its area at any turn, but no corner."""
+        moved = transform_points(transform, other._rim)
+        return float(np.isfinite(self._tree.query(moved, distance_upper_bound=NEAR_DISTANCE * self.size)[0]).mean())
+
     def refine(self, other: "Surface", transform: Array) -> Array:
         """Point-to-plane alignment that lets small features disagree."""
         for reach in (0.04, 0.02, 0.01, 0.005, 0.002, 0.001):
@@ -88,6 +93,11 @@ class Surface:
             else:
                 return False
         return True
+
+    @cached_property
+    def _rim(self) -> Array:
+        points = self.points[:2000]
+        return points[np.argsort(np.linalg.norm(points - self.centre, axis=1))[-300:]]
 
     @cached_property
     def _real_faces(self) -> Array:

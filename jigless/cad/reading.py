@@ -28,6 +28,7 @@ MAX_FILE_BYTES = 1_000_000_000
 MAX_TRIANGLES = 5_000_000
 _3MF_METRES = {"micron": 1e-6, "millimeter": 0.001, "centimeter": 0.01, "inch": 0.0254, "foot": 0.3048, "meter": 1.0}
 _SMALLEST_FILE_M = 0.0005
+_MOST_LABEL_COLOURS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,13 +63,14 @@ def read_bodies(path: Path, units: str | None) -> list[CadBody]:
     if not _SMALLEST_FILE_M < (longest := scale * scene.extents.max()) < 10 * LARGEST_PART_M:
         raise JiglessError(f"{path}: would be {1000 * longest:g} mm long; are its units right?")
     colours = {key: _colour(shape) for key, shape in shapes.items()}
-    meshes = {key: _cleaned(scale * shape.vertices, shape.faces) for key, shape in shapes.items()}
+    meshes = {key: _cleaned(scale * shape.vertices, shape.faces, _real_colours(shape)) for key, shape in shapes.items()}
     bodies = []
     for node, transform, key in nodes:
         mesh, pose = meshes[key], rigid(transform[:3, :3], scale * transform[:3, 3])
         if not is_rigid(pose):  # a scaled or mirrored instance is another shape
             faces = mesh.faces[:, ::-1] if np.linalg.det(pose) < 0 else mesh.faces
-            mesh, pose = _cleaned(transform_points(rigid(pose[:3, :3]), mesh.vertices), faces), rigid(None, pose[:3, 3])
+            scaled = transform_points(rigid(pose[:3, :3]), mesh.vertices)
+            mesh, pose = _cleaned(scaled, faces, mesh.colours), rigid(None, pose[:3, 3])
         if mesh.extents.max() > LARGEST_PART_M:
             raise JiglessError(f"{path}: {node} would be {mesh.extents.max():g} m long; are its units right?")
         if len(mesh.faces) >= 4:
@@ -124,9 +126,9 @@ def _scale(path: Path, scene: trimesh.Scene, units: str | None) -> float:
     return METRES[units]
 
 
-def _cleaned(vertices: Array, faces: Array) -> Mesh:
+def _cleaned(vertices: Array, faces: Array, colours: Array | None = None) -> Mesh:
     """Welded, free of slivers with no area, facing outwards, and in the precision that it is stored in."""
-    shape = trimesh.Trimesh(np.asarray(vertices, np.float32), faces, process=True)
+    shape = trimesh.Trimesh(np.asarray(vertices, np.float32), faces, vertex_colors=colours, process=True)
     shape.update_faces(np.diff(np.sort(shape.faces), axis=1).all(1) & shape.unique_faces())
     shape.remove_unreferenced_vertices()
     if shape.is_watertight and shape.is_winding_consistent and shape.volume < 0:
@@ -134,11 +136,27 @@ def _cleaned(vertices: Array, faces: Array) -> Mesh:
     return Mesh.of(shape)
 
 
+def _real_colours(shape: trimesh.Trimesh) -> Array | None:
+    """Those of a scan or a texture. A handful of flat colours are only a CAD program's labels."""
+    visual: Any = shape.visual
+    if visual.kind == "texture" and _has_picture(visual):
+        visual = visual.to_color()
+    elif visual.kind != "vertex":
+        return None
+    colours = np.reshape(visual.vertex_colors, (-1, 4))[:, :3]
+    return colours if len(np.unique(colours, axis=0)) > _MOST_LABEL_COLOURS else None
+
+
+def _has_picture(visual: Any) -> bool:
+    pictures = (getattr(visual.material, name, None) for name in ("image", "baseColorTexture"))
+    return visual.uv is not None and any(pictures)
+
+
 def _colour(shape: trimesh.Trimesh) -> Vector | None:
     visual: Any = shape.visual
     if visual.kind == "texture":
         material = visual.material
-        if visual.uv is not None and (getattr(material, "image", None) or getattr(material, "baseColorTexture", None)):
+        if _has_picture(visual):
             colour = np.reshape(visual.to_color().vertex_colors, (-1, 4))[:, :3].mean(0) / 255
         else:  # glTF's factors are linear light
             colour = (material.main_color[:3] / 255) ** (1 / 2.2 if hasattr(material, "baseColorFactor") else 1)

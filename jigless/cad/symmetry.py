@@ -43,7 +43,7 @@ class _Search:
                 if not self._exact_axis and all(surface.holds(surface, turn) for turn in turns):
                     self._exact_axis = self.main = axis
                     return
-            if surface.overlap(surface, turns, 1500).min() > NEAR_SHARE and not self._near_axis:
+            if not self._near_axis and all(map(self._is_near, turns)):
                 self._near_axis, self.main = axis, self.main or axis
         orders = (
             range(_MOST_TEETH, 1, -1)
@@ -93,10 +93,14 @@ class _Search:
         if exact:
             self._exact = self._closed([*self._exact, turn], self._exact_axis, 2 * _MOST_TEETH)
             return True
-        if exact_only or surface.overlap(surface, turn[None], 1500)[0] < NEAR_SHARE:
+        if exact_only or not self._is_near(turn):
             return False
         self._near.append(turn)
         return True
+
+    def _is_near(self, turn: Array, share: float = NEAR_SHARE) -> bool:
+        surface = self._surface
+        return surface.overlap(surface, turn[None], 1500)[0] >= share and surface.rim_overlap(surface, turn) > 0.55
 
     def _refined(self, axis: Axis, angle: float) -> Axis:
         """A small feature pulls the centre and the principal axes off the true axis."""
@@ -115,10 +119,7 @@ class _Search:
         generators: list[Array] = []
         while waiting and len(group) < most:
             turn = waiting.pop(0)
-            if (
-                _is_among(turn, group, spin, apart)
-                or self._surface.overlap(self._surface, turn[None], 600)[0] < NEAR_SHARE - 0.02
-            ):
+            if _is_among(turn, group, spin, apart) or not self._is_near(turn, NEAR_SHARE - 0.02):
                 continue
             group.append(turn)
             if len(generators) < 3 and any(turn is given for given in turns):

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +11,14 @@ WorkspaceName = Annotated[
     str, typer.Argument(metavar="WORKSPACE", help="A workspace folder, or `demo` for the bundled kit.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RecordsFile = Annotated[
+    Path | None,
+    typer.Option(dir_okay=False, help="The inspection record.", show_default="WORKSPACE/records/records.sqlite"),
+]
+PairingFile = Annotated[Path | None, typer.Option(help="The file from `jigless pair`, for another machine.")]
+OwnPort = Annotated[int, typer.Option(help="The port of your own `jigless serve` on this machine.")]
 DEFAULT_PORT = 7450
+DEFAULT_STATION = "bench"
 
 
 def has_screen() -> bool:

@@ -2,15 +2,17 @@
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from manifold3d import CrossSection, Manifold
 
 from jigless.geometry import Array, rigid, rotation_about
 from jigless.parts import Axis, Symmetries, as_matrix
+from jigless.procedure.steps import Procedure, Step, Tolerance
 from jigless.settings import settings_text
 from jigless.solids import block, rod, to_mesh
-from jigless.workspace import PartEntry, PartsFile, ProcedureFile, Step
+from jigless.workspace import PartEntry, PartsFile
 
 PEG, PEG_LENGTH, CLEARANCE = 6.0, 4.0, 0.3
 BASE_TOP, POST_HEIGHT, DECK_THICKNESS = 6.0, 46.0, 5.0
@@ -81,8 +83,8 @@ def _turn(degrees: float, axis: tuple[int, int, int] = (0, 0, 1)) -> Array:
     return rigid(rotation_about(axis, np.radians(degrees)))
 
 
-def _step(part: str, instruction: str, x: float, y: float, z: float, degrees: float = 0) -> Step:
-    return Step(part, instruction, as_matrix(rigid(None, np.array([x, y, z]) / 1000) @ _turn(degrees)))
+def _step(name: str, instruction: str, x: float, y: float, z: float, degrees: float = 0, **order: Any) -> Step:
+    return Step(name, instruction, name.rstrip("_1234"), position_mm=(x, y, z), rotation_deg=(0, 0, degrees), **order)
 
 
 SOLIDS = [base, post, battery, lens_bracket, cable_bracket, star_tracker, deck, wheel]
@@ -90,18 +92,22 @@ _SQUARE = [_turn(quarter) @ _turn(flip, (1, 0, 0)) for flip in (0, 180) for quar
 SYMMETRIES = {"post": Symmetries(tuple(map(as_matrix, _SQUARE[1:]))), "wheel": Symmetries((), (Axis((0, 0, 1)),))}
 NEAR_SYMMETRIES = {"battery": Symmetries((as_matrix(_turn(180)),))}
 _DECK_Z = BASE_TOP + POST_HEIGHT
+_POST_STEPS = tuple(f"post_{n}" for n in range(1, 5))
 STEPS = [
     _step("base", "Lay the base on the bench, pegs up.", 0, 0, 0),
     _step("battery", "Fit the battery with its cut corner away from the notch.", DECK_X, 0, BASE_TOP),
     *(
-        _step("post", "Stand a post on the next corner peg.", DECK_X + x, y, BASE_TOP + POST_HEIGHT / 2)
-        for x, y in POSTS
+        _step(
+            f"post_{n}", "Stand a post on a corner peg.", DECK_X + x, y, BASE_TOP + POST_HEIGHT / 2, after=("battery",)
+        )
+        for n, (x, y) in enumerate(POSTS, 1)
     ),
-    _step("star_tracker", "Fit the star tracker, looking outwards.", 42, 0, BASE_TOP),
+    _step("star_tracker", "Fit the star tracker, looking outwards.", 42, 0, BASE_TOP, after=_POST_STEPS),
     _step("lens_bracket", "Fit the bracket with the round window, opposite the notch.", 44, 33, BASE_TOP),
     _step("cable_bracket", "Fit the bracket with two slots, on the notch's side.", 44, -33, BASE_TOP, 180),
     _step("deck", "Lower the deck onto the posts, its slot towards the star tracker.", DECK_X, 0, _DECK_Z),
-    _step("wheel", "Seat the wheel's shaft in the deck.", DECK_X + WHEEL_SEAT[0], 0, _DECK_Z + DECK_THICKNESS),
+    _step("wheel", "Seat the wheel's shaft in the deck.", *WHEEL_SEAT, DECK_THICKNESS, relative_to="deck"),
+    Step("spin", "Check by hand that the wheel spins freely."),
 ]
 
 
@@ -118,7 +124,9 @@ def write_kit(folder: Path) -> None:
         exact, near = SYMMETRIES.get(name, Symmetries()), NEAR_SYMMETRIES.get(name, Symmetries())
         entries.append(PartEntry(part_id, name, f"meshes/{name}.ply", count, exact, near))
     (folder / "parts.yaml").write_text(settings_text(PartsFile(1, entries)))
-    (folder / "procedure.yaml").write_text(settings_text(ProcedureFile(1, STEPS)))
+    (folder / "procedure.yaml").write_text(
+        settings_text(Procedure(1, "Bench-top satellite", "A", Tolerance(), tuple(STEPS)))
+    )
 
 
 if __name__ == "__main__":

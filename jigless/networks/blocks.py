@@ -1,6 +1,7 @@
 """The convolutional blocks that every size of Scaled-YOLOv4 is built from."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -15,10 +16,14 @@ class Conv(nn.Sequential):
         convolution = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
         super().__init__(convolution, nn.BatchNorm2d(outputs, momentum=0.03), activation())
 
-    def fold_norm(self) -> None:
-        convolution, norm = self[0], self[1]
-        if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-            self[0], self[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
+
+def fold_norms(network: nn.Module) -> None:
+    """Merges each batch norm into the convolution that was registered just before it."""
+    for owner in list(network.modules()):
+        for (name, first), (next_name, second) in pairwise(list(owner.named_children())):
+            if isinstance(first, nn.Conv2d) and isinstance(second, nn.BatchNorm2d):
+                owner.add_module(name, fuse_conv_bn_eval(first, second))
+                owner.add_module(next_name, nn.Identity())
 
 
 class Bottleneck(nn.Module):

@@ -1,4 +1,4 @@
-"""Detector and PoET as one model, and its folder: `model.json` beside half-precision safetensors shards."""
+"""The three networks as one model, and its folder: `model.json` beside half-precision safetensors shards."""
 
 import hashlib
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from jigless.errors import JiglessError
-from jigless.networks.blocks import Conv
+from jigless.networks.blocks import fold_norms
+from jigless.networks.crop import CropNetwork
 from jigless.networks.poet import PUBLISHED, Poet, PoetConfig
 from jigless.networks.yolo import SIZES, ScaledYolo
 from jigless.parts import Part
@@ -74,6 +75,7 @@ class Model(nn.Module):
         self.config = config
         self.detector = ScaledYolo(SIZES[config.detector], len(config.parts))
         self.poet = Poet(config.poet, self.detector.trunk.widths, self.detector.strides, len(config.parts))
+        self.crop = CropNetwork(len(config.parts))
 
     def look(self, images: Tensor) -> tuple[list[Tensor], Tensor, list[int]]:
         """From RGB bytes [batch, height, width, 3]: the detector's outputs, and PoET's features and their shapes."""
@@ -81,10 +83,7 @@ class Model(nn.Module):
         return outputs, *self.poet.project(pyramid)
 
     def for_inference(self, device: torch.device) -> Self:
-        self.eval().requires_grad_(False)
-        for module in list(self.modules()):
-            if isinstance(module, Conv):
-                module.fold_norm()
+        fold_norms(self.eval().requires_grad_(False))
         return self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def save(self, folder: Path, training: dict[str, float | str]) -> None:

@@ -139,8 +139,10 @@ class Poet(nn.Module):
     def forward(
         self, features: Tensor, shapes: list[int], boxes: Tensor, padding: Tensor | None = None
     ) -> list[Estimate]:
+        return self.decode(self.encode(features, shapes), shapes, boxes, padding)
+
+    def decode(self, memory: Tensor, shapes: list[int], boxes: Tensor, padding: Tensor | None = None) -> list[Estimate]:
         """One estimate per supervised layer, the best last, for corner boxes [batch, boxes, 4] in pixels."""
-        memory = self._encode(self.lift(features), shapes)
         strides = boxes.new_tensor(self.strides)[:, None]
         centre, size = (boxes[..., :2] + boxes[..., 2:]) / 2 + 0.5, (boxes[..., 2:] - boxes[..., :2]).clamp(min=1)
         cells = centre[:, :, None] / strides - 0.5
@@ -158,7 +160,8 @@ class Poet(nn.Module):
             states.append(x)
         return [head(state) for head, state in zip(self.heads, states[-len(self.heads) :], strict=True)]
 
-    def _encode(self, memory: Tensor, shapes: list[int]) -> Tensor:
+    def encode(self, features: Tensor, shapes: list[int]) -> Tensor:
+        memory = self.lift(features)
         if self.level_codes is None:
             return memory
         sizes = list(zip(shapes[1::2], shapes[::2], strict=True))

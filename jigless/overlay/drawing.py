@@ -7,10 +7,12 @@ import numpy as np
 
 from jigless.camera import Camera
 from jigless.geometry import Array
+from jigless.images import decode_image
 from jigless.v1 import types_pb2 as pb
 
 _FRACTION_BITS = 4
 _PLATE = (18, 20, 26)
+EM_PIXELS = 32  # of a label's mask
 
 
 def draw_primitives(image: Array, camera: Camera, drawing: pb.Primitives) -> None:
@@ -18,14 +20,14 @@ def draw_primitives(image: Array, camera: Camera, drawing: pb.Primitives) -> Non
     for lines in sorted(drawing.lines, key=lambda lines: lines.kind):
         pixels = camera.project(np.array(lines.segments).reshape(-1, 2, 3))
         fixed = (pixels[(np.abs(pixels) < 1e5).all((1, 2))] * 2**_FRACTION_BITS).round().astype(np.int32)
-        thickness = weight + (lines.kind == pb.LINE_KIND_AXIS)
+        thickness = weight + (lines.kind != pb.LINE_KIND_OUTLINE) + (lines.kind == pb.LINE_KIND_ARROW)
         cv2.polylines(image, list(fixed), False, _rgb(lines.colour), thickness, cv2.LINE_AA, _FRACTION_BITS)
     taken: list[tuple[int, int, int]] = []
     for label in drawing.labels:
         anchor = camera.project(np.array(label.position))
-        if not np.isfinite(anchor).all():
+        if not (np.isfinite(anchor).all() and label.mask):
             continue
-        plate = _plate(label.text, label.colour, _text_size(image))
+        plate = _label_plate(label.mask, label.colour, _text_size(image), camera.width)
         height, width = plate.shape[:2]
         left = int(np.clip(anchor[0] - width / 2, 0, max(camera.width - width, 0)))
         top = int(np.clip(anchor[1] - height - 3, 0, max(camera.height - height, 0)))
@@ -33,11 +35,23 @@ def draw_primitives(image: Array, camera: Camera, drawing: pb.Primitives) -> Non
             top -= 2
         taken.append((left, left + width, top))
         _paste(image, plate, left, top)
+    top = 8
+    for line in (line for line in drawing.panel if line.mask):
+        _paste(
+            image,
+            plate := _label_plate(line.mask, line.colour, round(1.35 * _text_size(image)), camera.width - 16),
+            8,
+            top,
+        )
+        top += len(plate)
 
 
 def draw_caption(image: Array, text: str) -> None:
-    """In the bottom left corner."""
-    plate = _plate(text, 0xFFFFFF, _text_size(image))
+    """The client's own words, in the bottom left corner."""
+    font, size = cv2.FontFace("sans"), _text_size(image)
+    mask = np.zeros((round(1.25 * size), cv2.getTextSize((0, 0), text, (0, 0), font, size, 500)[2] + 1), np.uint8)
+    cv2.putText(mask, text, (0, size), (255,), font, size, 500)
+    plate = _plate(mask, 0xFFFFFF, size)
     _paste(image, plate, 8, image.shape[0] - len(plate) - 8)
 
 
@@ -50,12 +64,16 @@ def _rgb(colour: int) -> tuple[int, ...]:
 
 
 @lru_cache(maxsize=512)
-def _plate(text: str, colour: int, size: int) -> Array:
-    font, margin = cv2.FontFace("sans"), size // 3
-    width = cv2.getTextSize((0, 0), text, (0, 0), font, size, 500)[2]
-    plate = np.full((size + 2 * margin - 2, width + 2 * margin, 3), _PLATE, np.uint8)
-    cv2.putText(plate, text, (margin, size), _rgb(colour), font, size, 500)
-    return plate
+def _label_plate(png: bytes, colour: int, size: int, widest: int) -> Array:
+    mask = decode_image(png, ("PNG",))[..., 0]
+    scale = min(size / EM_PIXELS, max(widest - size, 1) / mask.shape[1])
+    width, height = (max(round(side * scale), 1) for side in mask.shape[::-1])
+    return _plate(cv2.resize(mask, (width, height), interpolation=cv2.INTER_AREA), colour, size)
+
+
+def _plate(mask: Array, colour: int, size: int) -> Array:
+    ink = np.pad(mask, ((size // 6,) * 2, (size // 3,) * 2))[..., None] / 255
+    return (ink * _rgb(colour) + (1 - ink) * _PLATE).astype(np.uint8)
 
 
 def _paste(image: Array, plate: Array, left: int, top: int) -> None:

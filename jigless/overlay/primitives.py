@@ -1,10 +1,12 @@
 """What to draw for posed parts, in the camera's frame."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
-from jigless.geometry import Array, transform_points
+from jigless.geometry import Array, transform_points, unit
+from jigless.overlay.lettering import lettered
 from jigless.parts import Part, Placement
 from jigless.rendering.rasteriser import close_up, rasteriser
 from jigless.rendering.stage import Body
@@ -13,6 +15,8 @@ from jigless.v1 import types_pb2 as pb
 
 PART_COLOURS = (0x4CC9F0, 0xFFD60A, 0x80ED99, 0xFF8FAB, 0xFF9F1C, 0xC8A2FF, 0x2EE6D6, 0xD4F75B)
 AXIS_COLOURS = (0xFF3B30, 0x28CD41, 0x2F7BFF)
+PICK_COLOUR, GHOST_COLOUR, _QUIET_COLOUR = 0xFFD60A, 0x3DDC84, 0x6FA8D6
+_SHORTEST_MOVE_M = 0.0015
 _DEPTH_SIZE = 128
 _PIECES_PER_SEGMENT = 12  # short enough to bend with a fisheye lens
 
@@ -21,29 +25,77 @@ def part_colour(part: Part) -> int:
     return PART_COLOURS[(part.id - 1) % len(PART_COLOURS)]
 
 
+def label(text: str, colour: int, position: Sequence[float] = ()) -> pb.Label:
+    return pb.Label(text=text, colour=colour, position=position, mask=lettered(text))
+
+
 def primitives(placements: Sequence[Placement]) -> pb.Primitives:
     """`placements` are in the camera's frame. Edges that any of them hides are left out."""
     drawing = pb.Primitives()
-    bodies = [Body(placed.part.mesh, placed.pose) for placed in placements]
-    centres = np.array([transform_points(placed.pose, placed.part.centre) for placed in placements]).reshape(-1, 3)
-    distances = np.linalg.norm(centres, axis=1).clip(1e-6)
-    spans = np.arcsin(np.minimum(np.array([body.mesh.radius for body in bodies]) / distances, 1))
-    apart = np.arccos((centres @ centres.T / np.outer(distances, distances)).clip(-1, 1))
-    for placed, centre, overlaps in zip(placements, centres, apart < spans + spans[:, None], strict=True):
-        part, colour = placed.part, part_colour(placed.part)
-        hull = transform_points(placed.pose, part.mesh.hull_points)
-        outline = _outline(placed, hull, [bodies[index] for index in np.flatnonzero(overlaps)])
+    for placed, outline in zip(placements, _outlines(placements), strict=True):
+        part, colour, centre = placed.part, part_colour(placed.part), _centre(placed)
         drawing.lines.add(kind=pb.LINE_KIND_OUTLINE, colour=colour, segments=outline.ravel().tolist())
         # Axes start at the centre, because a CAD origin can be far from its part.
         for axis, axis_colour in zip(placed.pose[:3, :3].T, AXIS_COLOURS, strict=True):
             tip = centre + axis * min(0.6 * part.mesh.radius, 0.05 * np.linalg.norm(centre))
             drawing.lines.add(kind=pb.LINE_KIND_AXIS, colour=axis_colour, segments=[*centre, *tip])
-        top = (hull[:, 1] / hull[:, 2].clip(1e-3)).min() * centre[2]
-        drawing.labels.add(text=part.name, colour=colour, position=[centre[0], top, centre[2]])
+        drawing.labels.append(label(part.name, colour, _above(placed)))
     return drawing
 
 
-def _outline(placed: Placement, hull: Array, bodies: Sequence[Body]) -> Array:
+def guiding_primitives(
+    placements: Sequence[Placement], picked: Placement | None, ghost: Placement | None, correction: str
+) -> pb.Primitives:
+    """Only what the step is about stands out: the part to pick, where it goes, and the way there."""
+    drawing = pb.Primitives()
+    for placed, outline in zip(placements, _outlines(placements), strict=True):
+        kind, colour = (
+            (pb.LINE_KIND_HIGHLIGHT, PICK_COLOUR) if placed is picked else (pb.LINE_KIND_OUTLINE, _QUIET_COLOUR)
+        )
+        drawing.lines.add(kind=kind, colour=colour, segments=outline.ravel().tolist())
+    if ghost:
+        drawing.lines.add(kind=pb.LINE_KIND_GHOST, colour=GHOST_COLOUR, segments=_outlines([ghost])[0].ravel().tolist())
+    if picked:
+        drawing.labels.append(label(correction or picked.part.name, PICK_COLOUR, _above(picked)))
+    if picked and ghost and (arrow := _arrow(_centre(picked), _centre(ghost))) is not None:
+        drawing.lines.add(kind=pb.LINE_KIND_ARROW, colour=PICK_COLOUR, segments=arrow.ravel().tolist())
+    return drawing
+
+
+def _centre(placed: Placement) -> Array:
+    return transform_points(placed.pose, placed.part.centre)
+
+
+def _above(placed: Placement) -> list[float]:
+    hull, (x, _, z) = transform_points(placed.pose, placed.part.mesh.hull_points), _centre(placed)
+    return [x, (hull[:, 1] / hull[:, 2].clip(1e-3)).min() * z, z]
+
+
+def _arrow(start: Array, end: Array) -> Array | None:
+    """A short move gets an arrow long enough to read, which ends where the part goes."""
+    size, length = 0.025 * float(np.linalg.norm(end)), float(np.linalg.norm(end - start))
+    if length < _SHORTEST_MOVE_M:
+        return None
+    along = (end - start) / length
+    aside, shaft = unit(np.cross(along, end) + 1e-9), np.linspace(end - along * max(length, 2 * size), end, 9)
+    head = [(end, end - size * (0.7 * along + side * aside)) for side in (-0.35, 0.35)]
+    return np.array([*pairwise(shaft), *head])
+
+
+def _outlines(placements: Sequence[Placement]) -> list[Array]:
+    bodies = [Body(placed.part.mesh, placed.pose) for placed in placements]
+    centres = np.array([_centre(placed) for placed in placements]).reshape(-1, 3)
+    distances = np.linalg.norm(centres, axis=1).clip(1e-6)
+    spans = np.arcsin(np.minimum(np.array([body.mesh.radius for body in bodies]) / distances, 1))
+    overlaps = np.arccos((centres @ centres.T / np.outer(distances, distances)).clip(-1, 1)) < spans + spans[:, None]
+    return [
+        _outline(it, [bodies[index] for index in np.flatnonzero(row)])
+        for it, row in zip(placements, overlaps, strict=True)
+    ]
+
+
+def _outline(placed: Placement, bodies: Sequence[Body]) -> Array:
+    hull = transform_points(placed.pose, placed.part.mesh.hull_points)
     edges, (camera, turn) = edges_of(placed.part.mesh), close_up(hull, _DEPTH_SIZE)
     shown = edges.showing(turn @ placed.pose, camera, rasteriser().depth(bodies, camera, turn))[0]
     if not len(shown):

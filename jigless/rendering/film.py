@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,7 +15,7 @@ from jigless.camera import Camera
 from jigless.camera_files import write_camera
 from jigless.errors import JiglessError
 from jigless.geometry import Array, direction, look_at, rigid, rotation_about, transform_points
-from jigless.parts import Placement
+from jigless.parts import Part, Placement
 from jigless.rendering.scenes import Scene, flat, lying, lying_assembly
 from jigless.rendering.simulated_camera import add_sensor_noise, photograph
 from jigless.rendering.stage import Body, Lighting, Material
@@ -47,8 +47,8 @@ class Film:
         if not (assembly := workspace.assembly):
             raise JiglessError(f"{workspace.folder} has no procedure.yaml to play")
         self._assembly, self._distance = assembly, float(np.interp(0.65, (0, 1), workspace.listing.working_distance_m))
-        self._ends = [lying_assembly(assembly, np.zeros(3), 0.0) @ placed.pose for placed in assembly]
-        self._starts = [self._ends[0], *self._laid_out(assembly[1:])]
+        self.ends = [lying_assembly(assembly, np.zeros(3), 0.0) @ placed.pose for placed in assembly]
+        self.starts = [self.ends[0], *self._laid_out(assembly[1:])]
         self._bench = Body(
             flat(12 * self._distance),
             np.eye(4),
@@ -58,16 +58,25 @@ class Film:
         self.seconds = 2 * _PAUSE_SECONDS + STEP_SECONDS * (len(assembly) - 1)
 
     def scene(self, seconds: float) -> Scene:
-        bodies = []
-        for index, (placed, start, end) in enumerate(zip(self._assembly, self._starts, self._ends, strict=True)):
+        poses = []
+        for index, (placed, start, end) in enumerate(zip(self._assembly, self.starts, self.ends, strict=True)):
             progress = np.clip((seconds - _PAUSE_SECONDS) / STEP_SECONDS - index + 1, 0, 1) if index else 1
-            pose = _carried(placed.part.centre, start, end, float(progress), 0.125 * self._distance)
-            paint = Material(np.full(3, (0.42, 0.62, 0.52)[placed.part.id % 3]), 0.5, 0.15)
-            bodies.append(Body(placed.part.mesh, pose, paint, placed.part))
+            poses.append(self.carried(placed.part, start, end, float(progress)))
         along = seconds / self.seconds
         eye = direction(-1.75 + 0.75 * along, 0.88 - 0.15 * along) * self._distance * (1 - 0.28 * along**3)
         target = np.array([0, 0.0, 0.06 * along]) * self._distance
-        return Scene([*bodies, self._bench], _LIGHTING, look_at(eye + target, target))
+        return self.staged(poses, look_at(eye + target, target))
+
+    def staged(self, poses: Sequence[Array], world_from_camera: Array) -> Scene:
+        """With each of the assembly's parts at its pose in the world."""
+        bodies = [
+            Body(it.part.mesh, pose, Material(np.full(3, (0.42, 0.62, 0.52)[it.part.id % 3]), 0.5, 0.15), it.part)
+            for it, pose in zip(self._assembly, poses, strict=True)
+        ]
+        return Scene([*bodies, self._bench], _LIGHTING, world_from_camera)
+
+    def carried(self, part: Part, start: Array, end: Array, progress: float) -> Array:
+        return _carried(part.centre, start, end, progress, 0.125 * self._distance)
 
     def pictures(self) -> Iterator[tuple[float, Array]]:
         rng = default_rng(0)
@@ -79,7 +88,7 @@ class Film:
         room = np.array([placed.part.mesh.radius + 0.03 * self._distance for placed in loose])
         bearings = 2.75 + 2 * np.pi * (np.cumsum(room) - room / 2) / room.sum()
         poses = []
-        for placed, end, bearing in zip(loose, self._ends[1:], bearings, strict=True):
+        for placed, end, bearing in zip(loose, self.ends[1:], bearings, strict=True):
             mesh, (sides, chances) = placed.part.mesh, placed.part.mesh.resting_faces
             down = sides[(chances * (2 - sides @ end[2, :3])).argmax()]
             spot = direction(bearing, 0) * (0.3, 0.24, 0) * self._distance * (1 + 0.25 * max(np.sin(bearing), 0))

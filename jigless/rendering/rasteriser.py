@@ -72,12 +72,15 @@ class Rasteriser:
         self._colour_targets = lru_cache(4)(self._new_colour_targets)
 
     def depth(self, bodies: Sequence[Body], camera: Camera, camera_from_world: Array) -> Array:
-        return _read(self._draw_geometry(bodies, camera, camera_from_world, 1), 0, 1, "f4")[..., 0]
+        return np.ascontiguousarray(self.depth_and_ids(bodies, camera, camera_from_world)[..., 0])
+
+    def depth_and_ids(self, bodies: Sequence[Body], camera: Camera, camera_from_world: Array) -> Array:
+        return _read(self._draw_geometry(bodies, camera, camera_from_world, 1), 0, 2, "f4")
 
     def geometry(self, bodies: Sequence[Body], camera: Camera, camera_from_world: Array) -> Geometry:
         target = self._draw_geometry(bodies, camera, camera_from_world, 2)
         surface = _read(target, 1, 4, "f4")
-        return Geometry(_read(target, 0, 1, "f4")[..., 0], surface[..., 3].astype(np.uint16), surface[..., :3])
+        return Geometry(_read(target, 0, 2, "f4")[..., 0], surface[..., 3].astype(np.uint16), surface[..., :3])
 
     def render(
         self, bodies: Sequence[Body], lighting: Lighting, camera: Camera, camera_from_world: Array
@@ -158,10 +161,10 @@ class Rasteriser:
     def _draw(self, name: str, body: Body, camera_from_world: Array) -> None:
         mesh = body.mesh
         if mesh not in self._meshes:
-            corners = np.concatenate([mesh.vertices[mesh.faces], mesh.corner_normals], -1).astype("f4")
-            unique, indices = np.unique(corners.reshape(-1, 6).round(7), axis=0, return_inverse=True)
+            corners = np.concatenate([mesh.vertices[mesh.faces], mesh.corner_normals, mesh.tints[mesh.faces]], -1)
+            unique, indices = np.unique(corners.astype("f4").reshape(-1, 9).round(7), axis=0, return_inverse=True)
             buffer, elements = self._gl.buffer(unique.tobytes()), self._gl.buffer(indices.astype("i4").tobytes())
-            layouts = {True: ("3f 3f", "vertex", "vertex_normal"), False: ("3f 12x", "vertex")}
+            layouts = {True: ("3f 3f 3f", "vertex", "vertex_normal", "vertex_tint"), False: ("3f 24x", "vertex")}
             self._meshes[mesh] = {
                 key: self._gl.vertex_array(program, [(buffer, *layouts[key == "colour"])], elements)
                 for key, program in self._programs.items()
@@ -181,7 +184,7 @@ class Rasteriser:
         return self._textures[texture]
 
     def _new_geometry_target(self, width: int, height: int, outputs: int) -> moderngl.Framebuffer:
-        textures = [self._gl.texture((width, height), channels, dtype="f4") for channels in (1, 4)[:outputs]]
+        textures = [self._gl.texture((width, height), channels, dtype="f4") for channels in (2, 4)[:outputs]]
         return self._gl.framebuffer(textures, self._gl.depth_renderbuffer((width, height)))
 
     def _new_colour_targets(self, width: int, height: int) -> tuple[moderngl.Framebuffer, moderngl.Framebuffer]:

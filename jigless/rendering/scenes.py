@@ -221,6 +221,9 @@ class _Layout:
     def _painted(self, part: Part) -> Material:
         """A CAD colour is often only a label, so it is a hint that some scenes ignore."""
         material = self._shared_paint or self._sampler.part_material(self._rng)
+        if part.mesh.colours is not None:
+            gain = np.exp(self._rng.normal(0.2, 0.3)) * self._rng.normal(1, 0.08, 3)
+            return replace(material, albedo=gain, metalness=0.0)
         if part.colour is None or self._rng.random() < 0.3:
             return material
         albedo = np.array(part.colour) ** 2.2 * self._rng.uniform(0.6, 1.2) * self._rng.normal(1, 0.08, 3)

@@ -18,6 +18,11 @@ from jigless.rendering.scenes import Scene
 from jigless.rendering.stage import Body
 from jigless.resampling import pixel_map, remap
 
+# The left pass-through camera of one recorded headset.
+XR4 = Camera(
+    832, 640, 730.552, 730.552, 411.674, 313.089,
+    (5.24925, 0.204847, -3.74778e-5, -6.70523e-6, -0.0915568, 8.4655, 4.36257, -0.564193),
+)  # fmt: skip
 _WIDEST_TANGENT = np.tan(np.radians(68))
 
 
@@ -44,13 +49,33 @@ class Photograph:
 
 def photograph(scene: Scene, camera: Camera) -> Photograph:
     camera_from_world = invert(scene.world_from_camera)
-    pinhole, lens = _covering_pinhole(camera)
-    image, geometry = rasteriser().render(scene.bodies, scene.lighting, pinhole, camera_from_world)
-    if lens is not None:
-        image = remap(image, lens)
-        maps = (geometry.depth, geometry.ids, np.ascontiguousarray(geometry.coordinates))
-        geometry = Geometry(*(remap(values, lens, cv2.INTER_NEAREST) for values in maps))
+    if camera.is_pinhole:
+        image, geometry = rasteriser().render(scene.bodies, scene.lighting, camera, camera_from_world)
+    else:
+        image, geometry = _through_lens(scene, camera, camera_from_world)
     return Photograph(image, geometry, truths_of(scene.bodies, camera, camera_from_world, geometry.ids))
+
+
+def _through_lens(scene: Scene, camera: Camera, camera_from_world: Array) -> tuple[Array, Geometry]:
+    """One sharp pinhole picture of a wide lens's whole view would be huge, so only the parts' region is sharp."""
+    whole, pixels = _tangents(camera.border_rays()), camera.width * camera.height
+    hulls = [
+        transform_points(camera_from_world @ it.world_from_mesh, it.mesh.hull_points) for it in scene.bodies if it.part
+    ]
+    region = (_tangents(np.concatenate(hulls)) + np.repeat([-0.04, 0.04], 2)) if hulls else whole
+    layers = []
+    for box, budget in ((whole, pixels / 5), (region.clip(np.tile(whole[:2], 2), np.tile(whole[2:], 2)), 2 * pixels)):
+        focal = min(camera.focal, np.sqrt(budget / ((box[2:] - box[:2]).prod() + 1e-9)))
+        # Few sizes, so that the rasteriser keeps its targets.
+        width, height = (64 * np.ceil(((box[2:] - box[:2]) * focal + 4) / 64)).astype(int).tolist()
+        pinhole = Camera(width, height, focal, focal, 2 - box[0] * focal, 2 - box[1] * focal)
+        image, geometry = rasteriser().render(scene.bodies, scene.lighting, pinhole, camera_from_world)
+        lens = _lens_tangents(camera) * np.float32(focal) + np.array([pinhole.cx, pinhole.cy], np.float32)
+        maps = (geometry.depth, geometry.ids, np.ascontiguousarray(geometry.coordinates))
+        layers.append([remap(image, lens), *(remap(it, lens, cv2.INTER_NEAREST) for it in maps)])
+    inside = cv2.inRange(lens, (1, 1), (width - 2, height - 2))
+    image, *merged = (cv2.copyTo(sharp, inside, soft) for soft, sharp in zip(*layers, strict=True))
+    return image, Geometry(*merged)
 
 
 def truths_of(bodies: Sequence[Body], camera: Camera, camera_from_world: Array, ids: Array) -> list[Truth]:
@@ -92,13 +117,11 @@ def _solid_angle(mesh: Mesh, camera_from_mesh: Array) -> float:
     return max(float((cosines**3).sum()), 1.0) / camera.fx**2
 
 
+def _tangents(points: Array) -> Array:
+    return bounding_box((points[:, :2] / points[:, 2:].clip(1e-3)).clip(-_WIDEST_TANGENT, _WIDEST_TANGENT))
+
+
 @lru_cache(maxsize=4)
-def _covering_pinhole(camera: Camera) -> tuple[Camera, Array | None]:
-    """A pinhole that sees what the lens sees, and the map from the lens's pixels to its own."""
-    if camera.is_pinhole:
-        return camera, None
-    rays, focal = camera.border_rays(), camera.focal
-    box = bounding_box((rays[:, :2] / rays[:, 2:].clip(1e-3)).clip(-_WIDEST_TANGENT, _WIDEST_TANGENT)) * focal
-    width, height = np.ceil(box[2:] - box[:2] + 4).astype(int).tolist()
-    pinhole = Camera(width, height, focal, focal, 2 - box[0], 2 - box[1])
-    return pinhole, pixel_map(pinhole, camera)
+def _lens_tangents(camera: Camera) -> Array:
+    """For each pixel, x / z and y / z."""
+    return pixel_map(Camera(1, 1, 1.0, 1.0, 0, 0), camera)

@@ -14,6 +14,7 @@ inlined = njit(inline="always", fastmath=True, error_model="numpy")
 _NOISE_FLOOR = 1.0  # grey levels per pixel
 _BUSY_GAIN = 1.6
 _MAX_REACH = 12
+_SPARSE = 256  # of a viewpoint's points
 _CLEARLY_NEARER = 0.985
 
 
@@ -48,8 +49,8 @@ def mark_strength(edges: Array, magnitude: Array, busyness: Array, inside: Array
             edges[y, x, 2] = own / (own + rival) if inside[y, x] else np.float32(-1)
 
 
-@inlined
-def _nearest_view(directions: Array, pose: Array) -> int:
+@compiled
+def nearest_view(directions: Array, pose: Array) -> int:
     x = np.float32(pose[0, 0] * pose[0, 3] + pose[1, 0] * pose[1, 3] + pose[2, 0] * pose[2, 3])
     y = np.float32(pose[0, 1] * pose[0, 3] + pose[1, 1] * pose[1, 3] + pose[2, 1] * pose[2, 3])
     z = np.float32(pose[0, 2] * pose[0, 3] + pose[1, 2] * pose[1, 3] + pose[2, 2] * pose[2, 3])
@@ -65,7 +66,7 @@ def _nearest_view(directions: Array, pose: Array) -> int:
 
 
 @inlined
-def _turned(pose: Array, x: float, y: float, z: float) -> tuple[float, float, float]:
+def turned(pose: Array, x: float, y: float, z: float) -> tuple[float, float, float]:
     return (
         pose[0, 0] * x + pose[0, 1] * y + pose[0, 2] * z,
         pose[1, 0] * x + pose[1, 1] * y + pose[1, 2] * z,
@@ -76,8 +77,8 @@ def _turned(pose: Array, x: float, y: float, z: float) -> tuple[float, float, fl
 @inlined
 def _projected(pose: Array, points: Array, view: int, index: int) -> tuple[float, ...]:
     """An edge point's arm from the centre, its place on the unit image plane, its depth, and the edge's normal."""
-    ax, ay, az = _turned(pose, points[view, index, 0], points[view, index, 1], points[view, index, 2])
-    tx, ty, tz = _turned(pose, points[view, index, 3], points[view, index, 4], points[view, index, 5])
+    ax, ay, az = turned(pose, points[view, index, 0], points[view, index, 1], points[view, index, 2])
+    tx, ty, tz = turned(pose, points[view, index, 3], points[view, index, 4], points[view, index, 5])
     depth = max(az + pose[2, 3], 1e-3)
     x, y = (ax + pose[0, 3]) / depth, (ay + pose[1, 3]) / depth
     nx, ny = y * tz - ty, tx - x * tz
@@ -134,22 +135,23 @@ def _search(
 
 
 @inlined
-def _solve(matrix: Array, vector: Array) -> None:
-    """Leaves the solution of a positive definite 6x6 system in `vector`. Only the upper triangle is read."""
-    for pivot in range(6):
-        for row in range(pivot + 1, 6):
+def solve(matrix: Array, vector: Array) -> None:
+    """Leaves the solution of a positive definite system in `vector`. Only the upper triangle is read."""
+    size = len(vector)
+    for pivot in range(size):
+        for row in range(pivot + 1, size):
             factor = matrix[pivot, row] / matrix[pivot, pivot]
             vector[row] -= factor * vector[pivot]
-            for column in range(row, 6):
+            for column in range(row, size):
                 matrix[row, column] -= factor * matrix[pivot, column]
-    for row in range(5, -1, -1):
-        for column in range(row + 1, 6):
+    for row in range(size - 1, -1, -1):
+        for column in range(row + 1, size):
             vector[row] -= matrix[row, column] * vector[column]
         vector[row] /= matrix[row, row]
 
 
-@inlined
-def _move(pose: Array, step: Array) -> None:
+@compiled
+def move(pose: Array, step: Array) -> None:
     x, y, z = step[0] / 2, step[1] / 2, step[2] / 2
     scale = 2 / (1 + x * x + y * y + z * z)
     for column in range(3):  # Cayley's form of the rotation
@@ -178,7 +180,7 @@ def align(
     for pose in poses:
         for stage in range(len(schedule)):
             count, reach, sigma = int(schedule[stage, 0]), min(int(schedule[stage, 1]), _MAX_REACH), schedule[stage, 2]
-            view = _nearest_view(directions, pose)
+            view = nearest_view(directions, pose)
             normal[:], step[:] = 0, 0
             for index in range(count):
                 ax, ay, az, x, y, depth, nx, ny = _projected(pose, points, view, index)
@@ -198,8 +200,8 @@ def align(
             for axis in range(3):
                 normal[axis, axis] += damping * 0.3 * radius**2
                 normal[axis + 3, axis + 3] += damping * (2 * (radius / depth) ** 2 if axis == 2 else 1)
-            _solve(normal, step)
-            _move(pose, step)
+            solve(normal, step)
+            move(pose, step)
             pose[2, 3] = max(pose[2, 3], radius)
 
 
@@ -215,7 +217,7 @@ def support(
     middle = (edges.shape[0] - 1) / 2
     line, lengths = np.empty((5, 4), np.float32), np.zeros((len(poses), 7))
     for number, pose in enumerate(poses):
-        view = _nearest_view(directions, pose)
+        view = nearest_view(directions, pose)
         length = points[view, 0, 7] * focal / pose[2, 3] / count
         for index in range(count):
             _, _, _, x, y, depth, nx, ny = _projected(pose, points, view, index)
@@ -234,9 +236,9 @@ def support(
 @compiled
 def unexplained(pose: Array, directions: Array, points: Array, edges: Array, focal: float, inside: Array) -> float:
     """Pixels of clear edge that lie `inside` (a mask at half size) but far from any edge of the part."""
-    middle, view, free = (len(edges) - 1) / 2, _nearest_view(directions, pose), inside.copy()
-    reach = max(points[view, 0, 7] * focal / pose[2, 3] / points.shape[1], 2.0)
-    for index in range(points.shape[1]):
+    middle, view, free = (len(edges) - 1) / 2, nearest_view(directions, pose), inside.copy()
+    reach = max(points[view, 0, 7] * focal / pose[2, 3] / _SPARSE, 2.0)
+    for index in range(_SPARSE):
         _, _, _, x, y, _, nx, ny = _projected(pose, points, view, index)
         for along in (-reach / 2, reach / 2):
             column, row = int((focal * x + middle - along * ny) / 2), int((focal * y + middle + along * nx) / 2)
@@ -252,9 +254,9 @@ def unexplained(pose: Array, directions: Array, points: Array, edges: Array, foc
 @compiled
 def claim(pose: Array, directions: Array, points: Array, edges: Array, focal: float) -> None:
     """Takes the edges that this pose explains out of the map, so that they support no other part."""
-    middle, view = (len(edges) - 1) / 2, _nearest_view(directions, pose)
-    reach = min(int(0.7 * points[view, 0, 7] * focal / pose[2, 3] / points.shape[1]) + 1, 40)
-    for index in range(points.shape[1]):
+    middle, view = (len(edges) - 1) / 2, nearest_view(directions, pose)
+    reach = min(int(0.7 * points[view, 0, 7] * focal / pose[2, 3] / _SPARSE) + 1, 40)
+    for index in range(_SPARSE):
         _, _, _, x, y, _, nx, ny = _projected(pose, points, view, index)
         for along in range(-reach, reach + 1):
             for across in (-1.0, 0.0, 1.0):

@@ -7,15 +7,15 @@ import cv2
 import numpy as np
 
 from jigless.camera import Camera
-from jigless.frame import Frame
 from jigless.geometry import Array, rigid, rotation_to_ray, transform_points
 from jigless.parts import Placement
 from jigless.rendering.rasteriser import rasteriser
 from jigless.rendering.stage import Body
-from jigless.resampling import pixel_map, remap, shrink
+from jigless.resampling import pixel_map, remap
 from jigless.tracking.align import mark_strength, strongest_gradient
+from jigless.tracking.pyramid import Pyramid
 
-PART_PIXELS = 150  # across the part's bounding sphere
+_PART_PIXELS = 150  # across the part's bounding sphere
 _MARGIN = 20
 _OCCLUDER_SIZE = 96
 _NO_OCCLUDERS = np.empty((0, 0), np.float32)
@@ -36,38 +36,24 @@ class Crop:
         return 2 * radius * self.focal / float(np.linalg.norm(centre))
 
 
-class Pyramid:
-    """A frame at halving sizes, each made when it is first needed."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.frame = frame
-        self._levels = [(frame.image, frame.camera)]
-
-    def crop(
-        self, centre: Array, radius: float, others: Sequence[Placement] = (), part_pixels: int = PART_PIXELS
-    ) -> Crop:
-        """Round a sphere that is given in the camera's frame, like the `others` that may hide it."""
-        tangent = radius / np.sqrt(max(centre @ centre - radius**2, 0.25 * radius**2))
-        native = self.frame.camera.focal
-        focal = float(min(part_pixels / (2 * tangent), _MOST_MAGNIFICATION * native))
-        size = 8 * int(np.ceil((tangent * focal + _MARGIN) / 4))
-        level = max(int(np.log2(native / focal) + 0.4), 0)
-        while len(self._levels) <= level:
-            self._levels.append(shrink(*self._levels[-1], 2))
-        image, camera = self._levels[level]
-        camera_from_crop = rotation_to_ray(centre)
-        pixels = pixel_map(camera, Camera.centred(size, size, focal), camera_from_crop)
-        close_up = remap(image, pixels)
-        inside = cv2.inRange(pixels, (3, 3), (camera.width - 4, camera.height - 4))
-        halved = cv2.resize(close_up, (size // 2, size // 2), interpolation=cv2.INTER_AREA)
-        edge_maps = (_edge_map(close_up, inside), _edge_map(halved, inside[::2, ::2]))
-        turn = rigid(camera_from_crop.T)
-        bodies = [Body(other.part.mesh, other.pose) for other in others if _may_hide(other, centre, radius)]
-        if not bodies:
-            return Crop(turn, focal, *edge_maps, _NO_OCCLUDERS)
-        small = Camera.centred(_OCCLUDER_SIZE, _OCCLUDER_SIZE, focal * _OCCLUDER_SIZE / size)
-        depth = rasteriser().depth(bodies, small, turn)
-        return Crop(turn, focal, *edge_maps, np.where(depth > 0, depth, np.float32(1e6)))
+def crop_of(pyramid: Pyramid, centre: Array, radius: float, others: Sequence[Placement] = ()) -> Crop:
+    """Round a sphere that is given in the camera's frame, like the `others` that may hide it."""
+    tangent = radius / np.sqrt(max(centre @ centre - radius**2, 0.25 * radius**2))
+    focal = float(min(_PART_PIXELS / (2 * tangent), _MOST_MAGNIFICATION * pyramid.frame.camera.focal))
+    size, level = 8 * int(np.ceil((tangent * focal + _MARGIN) / 4)), pyramid.level_for(focal)
+    camera, camera_from_crop = pyramid.camera(level), rotation_to_ray(centre)
+    pixels = pixel_map(camera, Camera.centred(size, size, focal), camera_from_crop)
+    close_up = remap(pyramid[level], pixels)
+    inside = cv2.inRange(pixels, (3, 3), (camera.width - 4, camera.height - 4))
+    halved = cv2.resize(close_up, (size // 2, size // 2), interpolation=cv2.INTER_AREA)
+    edge_maps = (_edge_map(close_up, inside), _edge_map(halved, inside[::2, ::2]))
+    turn = rigid(camera_from_crop.T)
+    bodies = [Body(other.part.mesh.light, other.pose) for other in others if _may_hide(other, centre, radius)]
+    if not bodies:
+        return Crop(turn, focal, *edge_maps, _NO_OCCLUDERS)
+    small = Camera.centred(_OCCLUDER_SIZE, _OCCLUDER_SIZE, focal * _OCCLUDER_SIZE / size)
+    depth = rasteriser().depth(bodies, small, turn)
+    return Crop(turn, focal, *edge_maps, np.where(depth > 0, depth, np.float32(1e6)))
 
 
 def _may_hide(other: Placement, centre: Array, radius: float) -> bool:

@@ -4,29 +4,26 @@ import cv2
 import numpy as np
 
 from jigless.camera import Camera
-from jigless.geometry import Array, invert, rigid, tidied
-from jigless.parts import Part
+from jigless.geometry import Array, invert, tidied
 from jigless.rendering.rasteriser import rasteriser
 from jigless.rendering.stage import Body
 from jigless.tracking.align import align, claim, support, unexplained
 from jigless.tracking.crop import Crop
-from jigless.tracking.viewpoints import POINTS, viewpoints_of
+from jigless.tracking.gauge import Gauge
 
+_POINTS = 256
 # Each row is one step: points, reach (pixels), sigma (pixels), damping.
 _COARSE = np.array([[48, 5, 4, 0.05], [48, 4, 3, 0.03], [48, 3, 2, 0.02], [64, 3, 1.5, 0.01], [64, 2, 1, 0.005]])
 _FINE = np.array([[80, 3, 2, 0.005], [80, 2, 1.2, 0.003], [96, 2, 0.8, 0.002]])
-_POLISH = np.array([[POINTS, 2, 0.8, 0.001], [POINTS, 1, 0.5, 0.0005], [POINTS, 1, 0.4, 0.0005]])
+_POLISH = np.array([[_POINTS, 2, 0.8, 0.001], [_POINTS, 1, 0.5, 0.0005], [_POINTS, 1, 0.4, 0.0005]])
 
 
 class Fitter:
     """Works on stacks of `crop_from_centre` poses [n, 4, 4], in place."""
 
-    def __init__(self, part: Part, distance: float) -> None:
-        self.part = part
-        self.radius = float(np.linalg.norm(part.mesh.hull_points - part.centre, axis=1).max())
-        views = viewpoints_of(part, distance)
-        self._model = (views.directions, views.points)
-        self._part_from_centre = rigid(None, part.centre)
+    def __init__(self, gauge: Gauge) -> None:
+        self.part, self.radius, self._part_from_centre = gauge.part, gauge.radius, gauge.part_from_centre
+        self._model = (gauge.views.directions, gauge.views.points)
 
     def into(self, crop: Crop, camera_from_part: Array) -> Array:
         return crop.crop_from_camera @ camera_from_part @ self._part_from_centre
@@ -46,7 +43,7 @@ class Fitter:
     def polish(self, crop: Crop, poses: Array) -> None:
         align(poses, *self._model, self.radius, crop.fine, crop.occluders, crop.focal, _POLISH)
 
-    def support(self, crop: Crop, poses: Array, points: int = POINTS) -> Array:
+    def support(self, crop: Crop, poses: Array, points: int = _POINTS) -> Array:
         """[n, 7] pixels of edge, as `align.support` lists them."""
         return support(poses, *self._model, crop.fine, crop.occluders, crop.focal, points)
 
@@ -56,7 +53,7 @@ class Fitter:
     def unexplained(self, crop: Crop, pose: Array) -> float:
         """Pixels of edge on the part's faces, where it should have none."""
         size = len(crop.coarse)
-        body = Body(self.part.mesh, pose @ invert(self._part_from_centre))
+        body = Body(self.part.mesh.light, pose @ invert(self._part_from_centre))
         # One size of picture for every crop spares the rasteriser a new target each time.
         depth = rasteriser().depth([body], Camera.centred(96, 96, crop.focal * 48 / size), np.eye(4))
         inside = (depth > 0) & (depth < crop.occluders if crop.occluders.size else True)

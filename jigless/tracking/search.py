@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from jigless.geometry import Array, transform_points
+from jigless.geometry import Array, invert, transform_points
 from jigless.parts import Part, Placement
 from jigless.proposals import Candidate, Proposal
-from jigless.tracking.crop import Pyramid
+from jigless.tracking.crop import crop_of
 from jigless.tracking.fitter import Fitter, exact_share
+from jigless.tracking.pyramid import Pyramid
 
 _ROTATIONS = 16
 _SURVIVORS = 3
@@ -23,7 +24,7 @@ _SHAKE_TURNS = Rotation.from_rotvec(_rng.normal(0, 0.13, (24, 3))).as_matrix().r
 _SHAKE_SHIFTS = _rng.normal(0, (0.05, 0.05, 0.04), (2, 12, 3))
 
 # How much each of a fit's cues says for it against other fits of its box, in log odds; see `_cues`.
-CUE_WEIGHTS = np.array([0.5, -0.15, -0.95, 0.0, 0.2, 4.8, -4.2, 0.95, 0.4, -0.45, -0.65])
+CUE_WEIGHTS = np.array([1.22, -1.04, -0.42, -0.45, 0.05, 3.76, -3.59, 1.07, 1.56, 0.08, -1.26, 4.74])
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +46,12 @@ class Fit(Placement):
         return float(self.cues[8])
 
     @property
+    def patch_agreement(self) -> float:
+        return float(self.cues[11])
+
+    @property
     def merit(self) -> float:
         return float(self.cues @ CUE_WEIGHTS)
-
-
-def edge_evidence(lengths: Array) -> Array:
-    """What the picture alone says for a pose, from its lengths of edge in box sizes."""
-    return lengths @ CUE_WEIGHTS[:7]
 
 
 class Search:
@@ -61,20 +61,26 @@ class Search:
         self, pyramid: Pyramid, candidate: Candidate, fitters: Mapping[Part, Fitter], others: Sequence[Placement]
     ) -> None:
         likeliest, radius = candidate.proposals[0], fitters[candidate.proposals[0].part].radius
-        self._fitters, self._crop = fitters, pyramid.crop(likeliest.centre, 1.1 * radius, others)
+        self._fitters, self._crop = fitters, crop_of(pyramid, likeliest.centre, 1.1 * radius, others)
         for other in others:
             fitters[other.part].claim(self._crop, fitters[other.part].into(self._crop, other.pose))
         self._scale = self._crop.span(likeliest.centre, radius)
-        self._hint, self.fits = candidate.hint, list[Fit]()
+        self._hint, self._patches, self.fits = candidate.hint, candidate.patches, list[Fit]()
         for proposal in candidate.proposals:
-            if (
-                self.fits
-                and _is_settled(self.fits[0].cues)
-                and proposal.probability < _RIVAL_SHARE * likeliest.probability
-            ):
+            unlikely = proposal.probability < _RIVAL_SHARE * likeliest.probability
+            if self.fits and _is_settled(self.fits[0].cues) and unlikely:
                 break
             fits = self._fit_part(proposal, candidate.detector_score * proposal.probability)
             self.fits = sorted(self.fits + fits, key=lambda fit: -fit.merit)
+
+    def aligned(self, placed: Placement) -> Placement:
+        """From nearby or from a tenth of its size away, whichever meets the edges better."""
+        fitter = self._fitters[placed.part]
+        poses = fitter.into(self._crop, placed.pose)[None].repeat(2, 0)
+        fitter.settle(self._crop, poses[:1])
+        fitter.approach(self._crop, poses[1:])
+        best = poses[fitter.support(self._crop, poses, 160)[:, 5].argmax()]
+        return Placement(placed.part, fitter.out_of(self._crop, best))
 
     @property
     def lead(self) -> float:
@@ -93,7 +99,11 @@ class Search:
         poses, hint = np.empty((0, 4, 4)), self._hint
         if hint and hint.part is proposal.part:
             fitter.settle(crop, poses := fitter.into(crop, hint.pose)[None])
-        if not len(poses) or not _is_settled(self._best(proposal, poses)[1][0]):
+            # A wrong pose can fit well too, so it always meets the networks' own best guesses.
+            guesses = np.concatenate([self._starts(proposal, 3), fitter.into(crop, self._patches.poses(proposal.part))])
+            fitter.approach(crop, guesses)
+            poses, cues = self._best(proposal, np.concatenate([poses, guesses]))
+        if not len(poses) or not _is_settled(cues[0]):
             poses = self._explore(proposal, promise, poses)
         fitter.polish(crop, poses := poses[:3])
         cues = self._cues(proposal, poses, fitter.support(crop, poses))
@@ -101,10 +111,7 @@ class Search:
 
     def _explore(self, proposal: Proposal, promise: float, known: Array) -> Array:
         """Cheap first: it goes on only while the best pose is neither convincing nor hopeless."""
-        crop, fitter, rotations = self._crop, self._fitters[proposal.part], proposal.rotations(_ROTATIONS)
-        starts = np.tile(np.eye(4), (len(rotations), 1, 1))
-        starts[:, :3, :3], starts[:, :3, 3] = rotations, proposal.centre
-        starts = crop.crop_from_camera @ starts
+        crop, fitter, starts = self._crop, self._fitters[proposal.part], self._starts(proposal, _ROTATIONS)
         fitter.approach(crop, tried := np.concatenate([starts, shaken(starts[:1], fitter.radius, 0, 5)]))
         poses, cues = self._best(proposal, np.concatenate([known, tried]))
         for round_, (survivors, times) in enumerate(((_SURVIVORS, 6), (1, 12))):
@@ -114,10 +121,17 @@ class Search:
             fitter.approach(crop, tried[::2])
             fitter.settle(crop, tried[1::2])
             if round_ == 0:
-                fitter.approach(crop, again := shaken(starts[[0] * 6 + [*range(len(starts))]], fitter.radius, 1, 1))
+                solved = fitter.into(crop, self._patches.poses(proposal.part))
+                again = shaken(np.concatenate([starts[[0] * 6], starts, solved.repeat(3, 0)]), fitter.radius, 1, 1)
+                fitter.approach(crop, again := np.concatenate([solved, again]))
                 tried = np.concatenate([tried, again])
             poses, cues = self._best(proposal, np.concatenate([poses, tried]))
         return poses
+
+    def _starts(self, proposal: Proposal, most: int) -> Array:
+        starts = np.tile(np.eye(4), (len(rotations := proposal.rotations(most)), 1, 1))
+        starts[:, :3, :3], starts[:, :3, 3] = rotations, proposal.centre
+        return self._crop.crop_from_camera @ starts
 
     def _best(self, proposal: Proposal, poses: Array) -> tuple[Array, Array]:
         """The best few that differ from each other, and their cues."""
@@ -129,7 +143,7 @@ class Search:
         return poses[order], cues[order]
 
     def _cues(self, proposal: Proposal, poses: Array, lengths: Array) -> Array:
-        """Per pose: its lengths of edge in box sizes; how well PoET agrees on its rotation, part, place and depth."""
+        """Per pose: its edges in box sizes; how the networks agree on its turn, part, place, depth and patches."""
         crop = self._crop
         expected = transform_points(crop.crop_from_camera, proposal.centre)
         aside = np.linalg.norm(poses[:, :2, 3] / poses[:, 2:3, 3] - expected[:2] / expected[2], axis=1)
@@ -138,6 +152,7 @@ class Search:
             np.full(len(poses), np.log(proposal.probability)),
             np.log1p((aside * crop.focal / self._scale / 0.04) ** 2),
             np.log1p((np.log(poses[:, 2, 3] / expected[2]) / 0.07) ** 2),
+            self._patches.agreement(proposal.part, invert(crop.crop_from_camera) @ poses),
         ]
         return np.column_stack([lengths / self._scale, *agreement])
 

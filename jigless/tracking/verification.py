@@ -12,18 +12,21 @@ from jigless.tracking.search import Search
 LEAST_SCORE = 0.4
 # Log odds per unit of each cue. `scripts/fit_cues.py` fits these and the search's weights on rendered scenes.
 SCORE_WEIGHTS = {
-    "constant": -4.33,
-    "detector_odds": 0.47,
-    "part_odds": 0.47,
-    "rotation_likelihood": 0.54,
-    "exact_share": 2.48,
-    "box_agreement": 2.22,
-    "traceless_share": -2.71,
-    "hidden_share": -0.07,
-    "log_exact_length": 0.67,
-    "root_unexplained": -2.54,
-    "lead": 3.03,
-    "log_box_size": 0.11,
+    "constant": -7.77,
+    "detector_odds": 0.51,
+    "part_odds": 0.79,
+    "rotation_likelihood": 0.39,
+    "exact_share": 3.78,
+    "box_agreement": 1.54,
+    "traceless_share": -0.53,
+    "hidden_share": 2.09,
+    "log_exact_length": 0.24,
+    "root_unexplained": -1.56,
+    "lead": 3.05,
+    "log_box_size": -0.02,
+    "crop_odds": -0.08,
+    "patch_agreement": 5.28,
+    "patch_confidence": -0.98,
 }
 
 
@@ -44,6 +47,9 @@ def score_cues(candidate: Candidate, search: Search, view: Camera) -> Array:
             np.sqrt(search.unexplained()),
             np.tanh(search.lead / 2),
             np.log((candidate.box[2:] - candidate.box[:2]).sum() / 100 + 0.01),
+            logit(np.clip(candidate.patches.probability(fit.part), 1e-3, 0.999)),
+            fit.patch_agreement,
+            candidate.patches.confidence(fit.part),
         ]
     )
 

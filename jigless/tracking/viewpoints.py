@@ -1,10 +1,11 @@
 """A part's visible edges from every direction, worked out once so that alignment never renders."""
 
+import hashlib
+import io
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-import safetensors.numpy
 
 from jigless.geometry import Array, invert, look_at, sphere_points, transform_points, unit
 from jigless.parts import Part
@@ -14,15 +15,16 @@ from jigless.storage import cache_folder, write_atomically
 from jigless.tracking.edges import edges_of
 
 VIEWS = 900
-POINTS = 256
+POINTS = 768
 _DEPTH_SIZE = 160
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Viewpoints:
     directions: Array  # [VIEWS, 3], from the part's centre to the eye
-    # [VIEWS, POINTS, 8]: position from the centre, tangent, 1 on a silhouette, and the whole view's length of edge.
+    # [VIEWS, POINTS, 11]: position from the centre, tangent, 1 on a silhouette, the whole view's length of edge, and
+    # where the point goes per unit that the part is thicker all over.
     # Every prefix of a view's points is spread evenly along its edges.
     points: Array
 
@@ -30,14 +32,14 @@ class Viewpoints:
 @lru_cache(maxsize=256)
 def viewpoints_of(part: Part, distance: float) -> Viewpoints:
     distance = max(distance, 3 * part.mesh.radius)
-    path = cache_folder("viewpoints") / f"{part.mesh.digest[:24]}-{distance:.3f}-{_VERSION}.safetensors"
-    directions = sphere_points(VIEWS)
+    key = hashlib.sha256(repr([_VERSION, part.mesh.digest, round(distance, 3), part.centre.round(6)]).encode())
+    path, directions = cache_folder("viewpoints") / f"{key.hexdigest()[:24]}.npy", sphere_points(VIEWS)
     if not path.exists():
         points = np.stack([_view(part, part.mesh.centre + distance * direction) for direction in directions])
-        write_atomically(path, safetensors.numpy.save({"points": points.astype(np.float32)}))
-    points = safetensors.numpy.load_file(path)["points"]
-    points[..., :3] -= part.centre
-    return Viewpoints(np.ascontiguousarray(directions, np.float32), points)
+        np.save(content := io.BytesIO(), points.astype(np.float32))
+        write_atomically(path, content.getvalue())
+    # Mapped, so that only the views in use take memory.
+    return Viewpoints(np.ascontiguousarray(directions, np.float32), np.asarray(np.load(path, mmap_mode="r")))
 
 
 def _view(part: Part, eye: Array) -> Array:
@@ -55,4 +57,8 @@ def _view(part: Part, eye: Array) -> Array:
     wanted = (np.arange(1, POINTS + 1) * (5**0.5 - 1) / 2) % 1 * reached[-1]
     piece = np.searchsorted(reached, wanted)
     positions = starts[piece] + spans[piece] * (1 - (reached[piece] - wanted) / lengths[piece])[:, None]
-    return np.column_stack([positions, tangents[piece], silhouette[piece], np.full(POINTS, reached[-1])])
+    normals = edges.normals[shown[piece]]
+    growth = normals.sum(1) / (1 + normals.prod(1).sum(1, keepdims=True)).clip(0.5)
+    return np.column_stack(
+        [positions - part.centre, tangents[piece], silhouette[piece], np.full(POINTS, reached[-1]), growth]
+    )

@@ -16,19 +16,17 @@ class DetectRequest(_message.Message):
     def __init__(self, view: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., model: _Optional[str] = ...) -> None: ...
 
 class DetectResponse(_message.Message):
-    __slots__ = ("fault", "boxes", "classes", "scores", "features", "feature_width", "shapes")
+    __slots__ = ("fault", "boxes", "scores", "features", "feature_width", "shapes")
     FAULT_FIELD_NUMBER: _ClassVar[int]
     BOXES_FIELD_NUMBER: _ClassVar[int]
-    CLASSES_FIELD_NUMBER: _ClassVar[int]
     SCORES_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     FEATURE_WIDTH_FIELD_NUMBER: _ClassVar[int]
     SHAPES_FIELD_NUMBER: _ClassVar[int]
     fault: _types_pb2.Fault
     boxes: _containers.RepeatedScalarFieldContainer[float]
-    classes: _containers.RepeatedScalarFieldContainer[int]
     scores: _containers.RepeatedScalarFieldContainer[float]
     features: bytes
     feature_width: int
     shapes: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, fault: _Optional[_Union[_types_pb2.Fault, _Mapping]] = ..., boxes: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[int]] = ..., scores: _Optional[_Iterable[float]] = ..., features: _Optional[bytes] = ..., feature_width: _Optional[int] = ..., shapes: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, fault: _Optional[_Union[_types_pb2.Fault, _Mapping]] = ..., boxes: _Optional[_Iterable[float]] = ..., scores: _Optional[_Iterable[float]] = ..., features: _Optional[bytes] = ..., feature_width: _Optional[int] = ..., shapes: _Optional[_Iterable[int]] = ...) -> None: ...

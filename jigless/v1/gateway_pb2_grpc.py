@@ -40,6 +40,21 @@ class GatewayServiceStub:
                 request_serializer=jigless_dot_v1_dot_gateway__pb2.StreamRequest.SerializeToString,
                 response_deserializer=jigless_dot_v1_dot_gateway__pb2.StreamResponse.FromString,
                 _registered_method=True)
+        self.Control = channel.unary_unary(
+                '/jigless.v1.GatewayService/Control',
+                request_serializer=jigless_dot_v1_dot_gateway__pb2.ControlRequest.SerializeToString,
+                response_deserializer=jigless_dot_v1_dot_gateway__pb2.ControlResponse.FromString,
+                _registered_method=True)
+        self.ListStations = channel.unary_unary(
+                '/jigless.v1.GatewayService/ListStations',
+                request_serializer=jigless_dot_v1_dot_gateway__pb2.ListStationsRequest.SerializeToString,
+                response_deserializer=jigless_dot_v1_dot_gateway__pb2.ListStationsResponse.FromString,
+                _registered_method=True)
+        self.ListRuns = channel.unary_unary(
+                '/jigless.v1.GatewayService/ListRuns',
+                request_serializer=jigless_dot_v1_dot_gateway__pb2.ListRunsRequest.SerializeToString,
+                response_deserializer=jigless_dot_v1_dot_gateway__pb2.ListRunsResponse.FromString,
+                _registered_method=True)
 
 
 class GatewayServiceServicer:
@@ -53,6 +68,26 @@ class GatewayServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Control(self, request, context):
+        """Starts or steers a station's run. The answer comes once the change is on disk.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListStations(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRuns(self, request, context):
+        """The latest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_GatewayServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -60,6 +95,21 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     servicer.Stream,
                     request_deserializer=jigless_dot_v1_dot_gateway__pb2.StreamRequest.FromString,
                     response_serializer=jigless_dot_v1_dot_gateway__pb2.StreamResponse.SerializeToString,
+            ),
+            'Control': grpc.unary_unary_rpc_method_handler(
+                    servicer.Control,
+                    request_deserializer=jigless_dot_v1_dot_gateway__pb2.ControlRequest.FromString,
+                    response_serializer=jigless_dot_v1_dot_gateway__pb2.ControlResponse.SerializeToString,
+            ),
+            'ListStations': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListStations,
+                    request_deserializer=jigless_dot_v1_dot_gateway__pb2.ListStationsRequest.FromString,
+                    response_serializer=jigless_dot_v1_dot_gateway__pb2.ListStationsResponse.SerializeToString,
+            ),
+            'ListRuns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRuns,
+                    request_deserializer=jigless_dot_v1_dot_gateway__pb2.ListRunsRequest.FromString,
+                    response_serializer=jigless_dot_v1_dot_gateway__pb2.ListRunsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -90,6 +140,87 @@ class GatewayService:
             '/jigless.v1.GatewayService/Stream',
             jigless_dot_v1_dot_gateway__pb2.StreamRequest.SerializeToString,
             jigless_dot_v1_dot_gateway__pb2.StreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Control(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/jigless.v1.GatewayService/Control',
+            jigless_dot_v1_dot_gateway__pb2.ControlRequest.SerializeToString,
+            jigless_dot_v1_dot_gateway__pb2.ControlResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListStations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/jigless.v1.GatewayService/ListStations',
+            jigless_dot_v1_dot_gateway__pb2.ListStationsRequest.SerializeToString,
+            jigless_dot_v1_dot_gateway__pb2.ListStationsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRuns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/jigless.v1.GatewayService/ListRuns',
+            jigless_dot_v1_dot_gateway__pb2.ListRunsRequest.SerializeToString,
+            jigless_dot_v1_dot_gateway__pb2.ListRunsResponse.FromString,
             options,
             channel_credentials,
             insecure,

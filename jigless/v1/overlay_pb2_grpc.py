@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class OverlayServiceStub:
-    """Labels, axes and outlines for posed parts.
+    """Labels, axes and outlines for posed parts, and guidance.
     """
 
     def __init__(self, channel):
@@ -43,7 +43,7 @@ class OverlayServiceStub:
 
 
 class OverlayServiceServicer:
-    """Labels, axes and outlines for posed parts.
+    """Labels, axes and outlines for posed parts, and guidance.
     """
 
     def Annotate(self, request_iterator, context):
@@ -69,7 +69,7 @@ def add_OverlayServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class OverlayService:
-    """Labels, axes and outlines for posed parts.
+    """Labels, axes and outlines for posed parts, and guidance.
     """
 
     @staticmethod

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class PoseServiceStub:
-    """PoET, alignment and tracking. One stream is one camera, and holds its tracks.
+    """PoET, alignment, tracking and step checks. One stream is one camera, and holds its tracks.
     """
 
     def __init__(self, channel):
@@ -43,7 +43,7 @@ class PoseServiceStub:
 
 
 class PoseServiceServicer:
-    """PoET, alignment and tracking. One stream is one camera, and holds its tracks.
+    """PoET, alignment, tracking and step checks. One stream is one camera, and holds its tracks.
     """
 
     def Locate(self, request_iterator, context):
@@ -69,7 +69,7 @@ def add_PoseServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class PoseService:
-    """PoET, alignment and tracking. One stream is one camera, and holds its tracks.
+    """PoET, alignment, tracking and step checks. One stream is one camera, and holds its tracks.
     """
 
     @staticmethod

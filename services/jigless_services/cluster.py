@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Self
 
 from jigless.errors import JiglessError
@@ -26,9 +27,18 @@ def free_ports(count: int) -> list[int]:
 class Cluster:
     """Healthy on entry, and gone on exit. Ports that are not given are any free ones."""
 
-    def __init__(self, workspace: str, host: str = LOOPBACK, port: int = 0, metrics_port: int = 0) -> None:
-        self._workspace, self._host = workspace, host
-        spare = free_ports(2 * len(SERVICES))
+    def __init__(
+        self,
+        workspace: str,
+        host: str = LOOPBACK,
+        port: int = 0,
+        metrics_port: int = 0,
+        console_port: int = 0,
+        records: Path | None = None,
+    ) -> None:
+        self._workspace, self._host, self._records = workspace, host, records
+        spare = free_ports(2 * len(SERVICES) + 1)
+        self.console_port = console_port or spare[-1]
         self.ports = dict(zip(SERVICES, [port or spare[0], *spare[1:4]], strict=True))
         self.metrics_ports = {
             name: metrics_port + n if metrics_port else spare[4 + n] for n, name in enumerate(SERVICES)
@@ -72,5 +82,6 @@ class Cluster:
         options = [f"--port={self.ports[name]}", f"--metrics-port={self.metrics_ports[name]}", "--attached"]
         options += [f"--peer={peer}={LOOPBACK}:{port}" for peer, port in self.ports.items()]
         options.append(f"--host={self._host if name == 'gateway' else LOOPBACK}")
+        options += [f"--console-port={self.console_port}", *([f"--records={self._records}"] if self._records else [])]
         command = [*JIGLESS, "service", *options, "--", name, self._workspace]
         self.processes[name] = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)

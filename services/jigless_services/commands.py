@@ -11,29 +11,38 @@ from typing import Annotated, Literal
 
 import typer
 
-from jigless.commands.options import DEFAULT_PORT, WorkspaceName
+from jigless.commands.options import DEFAULT_PORT, RecordsFile, WorkspaceName
 from jigless.cores import usable_cores
 
 log = logging.getLogger(__name__)
 
 Host = Annotated[str, typer.Option(help="Address to listen on. The gateway uses TLS on any but 127.0.0.1.")]
-Port = Annotated[int, typer.Option(min=1, max=65531, help="Port to listen on.")]
+Port = Annotated[int, typer.Option(min=1, max=65530, help="Port to listen on.")]
 MetricsPort = Annotated[int | None, typer.Option(min=1, max=65532, help="Prometheus's port.", show_default="PORT + 1")]
+ConsolePort = Annotated[int | None, typer.Option(min=1, max=65535, help="The console's port.", show_default="PORT + 5")]
+_CONSOLE_OFFSET = 5
 
 
 def serve(
-    workspace: WorkspaceName, port: Port = DEFAULT_PORT, host: Host = "127.0.0.1", metrics_port: MetricsPort = None
+    workspace: WorkspaceName,
+    port: Port = DEFAULT_PORT,
+    host: Host = "127.0.0.1",
+    metrics_port: MetricsPort = None,
+    console_port: ConsolePort = None,
+    records: RecordsFile = None,
 ) -> None:
     """Run the four services on this machine. Their metrics are on four ports in a row, on loopback."""
     from jigless.workspace import Workspace
     from jigless_services.cluster import Cluster
 
-    Workspace.open(workspace)  # a mistake is then reported once, not by each service
+    _ = Workspace.open(workspace).procedure  # a mistake is then reported once, not by each service
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
     host = "127.0.0.1" if host == "localhost" else host
-    with Cluster(workspace, host, port, metrics_port or port + 1) as cluster:
-        log.info("serving on %s:%d; Ctrl+C stops it", host, port)
+    with Cluster(
+        workspace, host, port, metrics_port or port + 1, console_port or port + _CONSOLE_OFFSET, records
+    ) as cluster:
+        log.info("serving on %s:%d; `jigless console` opens the console, and Ctrl+C stops it", host, port)
         while True:
             time.sleep(1)
             cluster.restart_ended()
@@ -47,6 +56,8 @@ def service(
     metrics_port: MetricsPort = None,
     metrics_host: Annotated[str, typer.Option(help="Address for the metrics.")] = "127.0.0.1",
     peer: Annotated[list[str] | None, typer.Option(metavar="NAME=HOST:PORT", help="Where another service is.")] = None,
+    console_port: ConsolePort = None,
+    records: RecordsFile = None,
     attached: Annotated[bool, typer.Option(hidden=True)] = False,
 ) -> None:
     """Run one service, as a container does."""
@@ -62,7 +73,17 @@ def service(
     from jigless_services.hosting import Place
 
     peers = dict(entry.partition("=")[::2] for entry in peer or [])
-    place = Place(workspace, host, port, metrics_host, metrics_port or port + 1, peers, attached)
+    place = Place(
+        workspace,
+        host,
+        port,
+        metrics_host,
+        metrics_port or port + 1,
+        peers,
+        console_port or port + _CONSOLE_OFFSET,
+        records,
+        attached,
+    )
     asyncio.run(importlib.import_module(f"jigless_services.{name}.service").run(place))
 
 
@@ -72,13 +93,16 @@ def pair(
         str, typer.Option(help="This machine's name or address, as the client sees it.")
     ] = socket.gethostname(),
     port: Port = DEFAULT_PORT,
+    console_port: ConsolePort = None,
 ) -> None:
     """Write the secret file that a client on another machine needs."""
     from jigless.pairing import Pairing
     from jigless_services.credentials import client_token, key_and_certificate
     from jigless_services.hosting import address_of
 
-    pairing = Pairing(1, address_of(host, port), client_token(), key_and_certificate()[1])
+    pairing = Pairing(
+        1, address_of(host, port), client_token(), key_and_certificate()[1], console_port or port + _CONSOLE_OFFSET
+    )
     if file == Path("-"):
         typer.echo(pairing.encoded(), nl=False)
         return

@@ -30,8 +30,13 @@ def client_token() -> str:
     return _kept(state_folder("gateway") / "token", new_token)
 
 
+def identity_path() -> Path:
+    """The gateway's key and certificate."""
+    return state_folder("gateway") / "tls.pem"
+
+
 def key_and_certificate() -> tuple[str, str]:
-    key, marker, rest = _kept(state_folder("gateway") / "tls.pem", _new_identity).partition("-----BEGIN CERTIFICATE")
+    key, marker, rest = _kept(identity_path(), _new_identity).partition("-----BEGIN CERTIFICATE")
     return key, marker + rest
 
 

@@ -12,26 +12,42 @@ log = logging.getLogger(__name__)
 
 
 def demo(
-    headless: Annotated[bool, typer.Option("--headless", help="Open no window.")] = False,
+    headless: Annotated[bool, typer.Option("--headless", help="Open no browser.")] = False,
     out: Annotated[
         Path | None,
-        typer.Option(help="Folder for the video and results.", show_default="demo-output, without a window"),
+        typer.Option(help="Folder for the video, results and report.", show_default="demo-output, without a browser"),
     ] = None,
 ) -> None:
-    """Start the four services and play an assembly of the demo kit through them."""
-    from jigless.rendering.film import film_files
-    from jigless.workspace import Workspace
-    from jigless_services.playback import play
+    """Start the four services and play a whole assembly of the demo kit, with one mistake, in the console."""
+    import signal
+    from contextlib import suppress
+    from tempfile import TemporaryDirectory
+
+    from jigless.commands.console import open_console
+    from jigless.commands.report import report
+    from jigless.pairing import Pairing
+    from jigless_services.cluster import Cluster
+    from jigless_services.enactment import enact
 
     if not headless and not has_screen():
         log.info("there is no screen, so the demo is written to files")
         headless = True
-    options = ["--no-window", "--every-frame"] if headless else ["--window"]
     if out := out or (Path("demo-output") if headless else None):
         out.mkdir(parents=True, exist_ok=True)
-        options += [f"--out={out / 'annotated.mp4'}", f"--results={out / 'results.jsonl'}"]
-    video, camera = film_files(Workspace.open("demo"))
-    log.info("starting the services")
-    play("demo", video, camera, options)
-    if out:
-        typer.echo(f"{out / 'annotated.mp4'}\n{out / 'results.jsonl'}")
+    log.info("starting the services; the first start also compiles their kernels")
+    with (
+        TemporaryDirectory() as scratch,
+        Cluster("demo", records=(records := Path(scratch, "records.sqlite"))) as cluster,
+    ):
+        gateway = Pairing.local(cluster.ports["gateway"])
+        if not headless:
+            open_console(gateway)
+            log.info("if no browser opens, run `jigless console --port %d`", cluster.ports["gateway"])
+        enact(gateway, out, is_paced=not headless)
+        if out:
+            report("demo", out=out / "report.html", records=records)
+            typer.echo("\n".join(str(out / name) for name in ("annotated.mp4", "results.jsonl", "report.html")))
+        if not headless:
+            log.info("the assembly is complete, and its report is in the console; Ctrl+C ends the demo")
+            with suppress(KeyboardInterrupt):
+                signal.pause()

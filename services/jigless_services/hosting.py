@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -33,6 +34,8 @@ class Place:
     metrics_host: str
     metrics_port: int
     peers: dict[str, str] = field(default_factory=dict)
+    console_port: int = 0
+    records: Path | None = None  # instead of the workspace's own
     attached: bool = False  # stop when standard input closes, so that a killed parent leaves no service behind
 
     def peer(self, name: str) -> Peer:
@@ -45,14 +48,18 @@ def address_of(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def is_authorised(header: str, tokens: Sequence[str]) -> bool:
+    return header.isascii() and any(hmac.compare_digest(header, bearer(token)[0][1]) for token in tokens)
+
+
 class _Guard(grpc.aio.ServerInterceptor):
     def __init__(self, tokens: Sequence[str]) -> None:
-        self._accepted = [bearer(token)[0][1].encode() for token in tokens]
+        self._tokens = tokens
 
     async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
-        shown = dict(handler_call_details.invocation_metadata).get("authorization", "").encode()
+        shown = dict(handler_call_details.invocation_metadata).get("authorization", "")
         service = handler_call_details.method.rpartition("/")[0].removeprefix("/")
-        if service in _OPEN_TO_ALL or any(hmac.compare_digest(shown, accepted) for accepted in self._accepted):
+        if service in _OPEN_TO_ALL or is_authorised(shown, self._tokens):
             return await continuation(handler_call_details)
         return grpc.stream_stream_rpc_method_handler(_refuse)
 

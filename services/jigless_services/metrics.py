@@ -11,4 +11,5 @@ FRAME_SECONDS = Histogram(
 REQUESTS = Counter("jigless_requests", "Requests that were answered", ["outcome"])
 FRAMES_DROPPED = Counter("jigless_frames_dropped", "Frames overtaken while they waited for a stage", ["stage"])
 PARTS_TRACKED = Gauge("jigless_parts_tracked", "Parts in the latest frames of all open streams")
+VERDICTS = Counter("jigless_verdicts", "Verdicts of the camera that were recorded", ["verdict", "reason"])
 STREAMS = Gauge("jigless_streams", "Open streams")

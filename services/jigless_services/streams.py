@@ -89,11 +89,17 @@ class Peer:
         self.metadata = bearer(inner_token())
 
     async def is_serving(self) -> bool:
+        return await self._health() == health_pb2.HealthCheckResponse.SERVING
+
+    async def answers(self) -> bool:
+        return await self._health() is not None
+
+    async def _health(self) -> int | None:
         try:
             reply = await health_pb2_grpc.HealthStub(self.channel).Check(health_pb2.HealthCheckRequest(), timeout=5)
         except grpc.RpcError:
-            return False
-        return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
+            return None
+        return reply.status
 
 
 class Link(Generic[Request, Response]):
@@ -113,6 +119,9 @@ class Link(Generic[Request, Response]):
                     response = await self._call.read()
             except (grpc.RpcError, asyncio.InvalidStateError, TimeoutError):
                 response = grpc.aio.EOF
+            except asyncio.CancelledError:  # its answer must not reach the next caller
+                self.close()
+                raise
             if response is grpc.aio.EOF:
                 self.close()
                 raise Unavailable(f"the {self._peer.name} service does not answer")

@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -34,6 +34,7 @@ class BankRecipe:
     def folder(self) -> Path:
         workspace = _sampler(self).workspace
         parts = [(part.mesh.digest, part.count, part.symmetries, *(part.colour or ())) for part in workspace.parts]
+        parts += [(part.mesh.colours.tobytes(),) for part in workspace.parts if part.mesh.colours is not None]
         assembly = [(placed.part.name, placed.pose.tolist()) for placed in workspace.assembly]
         photos = [(str(photo), photo.stat().st_mtime_ns) for photo in self.photos]
         inputs = [_VERSION, parts, assembly, workspace.listing.working_distance_m, self.focal, self.seed, photos]
@@ -72,5 +73,6 @@ def _sampler(recipe: BankRecipe) -> SceneSampler:
 
 def _render_shard(recipe: BankRecipe, path: Path) -> None:
     sampler, camera, first = _sampler(recipe), frame_camera(recipe.focal), int(path.stem) * SHARD_SCENES
-    photos = (photograph(sampler.scene(index, camera), camera) for index in range(first, first + SHARD_SCENES))
-    write_shard(path, photos, sampler.workspace.parts)
+    scenes = (sampler.scene(index, camera) for index in range(first, first + SHARD_SCENES))
+    light = (replace(scene, bodies=[replace(it, mesh=it.mesh.light) for it in scene.bodies]) for scene in scenes)
+    write_shard(path, (photograph(scene, camera) for scene in light), sampler.workspace.parts)

@@ -1,14 +1,15 @@
 """`jigless train` and `evaluate`."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from jigless.commands.options import WorkspaceName
 from jigless.errors import JiglessError
-from jigless_training.plan import Boxes, DetectorSize, Learns, Plan, Preset
+from jigless_training.plan import Boxes, DetectorSize, Network, Plan, Preset
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +26,12 @@ def train(
     data: Annotated[list[Path] | None, typer.Option(help="A BOP dataset whose training frames are mixed in.")] = None,
     start_from: Annotated[
         str | None,
-        typer.Option(metavar="WORKSPACE|scratch", help="The model to begin with.", show_default="demo, if it fits"),
+        typer.Option(
+            metavar="WORKSPACE|imagenet|scratch", help="The model to begin with.", show_default="demo, if it fits"
+        ),
     ] = None,
     freeze: Annotated[float, typer.Option(min=0, max=100, help="Percentage of the detector to hold still.")] = 0,
-    learns: Annotated[Learns, typer.Option(help="Which of the networks to train.")] = "both",
+    learns: Annotated[list[Network] | None, typer.Option(help="A network to train.", show_default="all")] = None,
     boxes: Annotated[Boxes, typer.Option(help="The boxes that PoET learns from.")] = "detector",
     preset: Annotated[Preset, typer.Option(help="The networks' size and form.")] = "default",
     detector: Annotated[DetectorSize | None, typer.Option(show_default="the preset's")] = None,
@@ -48,9 +51,10 @@ def train(
     minutes = minutes or (20 if best_device().type == "cuda" else 120)
     photos = tuple(list_images(backgrounds.resolve())) if backgrounds else ()
     # What the bundled model knows of edges, shading and shape holds for any parts.
-    start_from = start_from or ("demo" if preset == "default" and detector in (None, "small") else "scratch")
-    source = None if start_from == "scratch" else Workspace.open(start_from).model_folder
-    plan = Plan(minutes, scenes, photos, tuple(data or ()), preset, detector, learns, boxes, source, freeze, seed)
+    start_from = start_from or ("demo" if preset == "default" and detector in (None, "small") else "imagenet")
+    source: Any = start_from if start_from in ("imagenet", "scratch") else Workspace.open(start_from).model_folder
+    networks = tuple(network for network in Network if network in (learns or Network))
+    plan = Plan(minutes, scenes, photos, tuple(data or ()), preset, detector, networks, boxes, source, freeze, seed)
     loop.train(opened, plan, out)
     typer.echo(out)
 
@@ -62,6 +66,7 @@ def evaluate(
         Path | None, typer.Option(help="Folder for the report.", show_default="WORKSPACE/evaluation")
     ] = None,
     least_visible: Annotated[float, typer.Option(min=0, max=1, help="Parts less visible than this are ignored.")] = 0.5,
+    depth: Annotated[bool, typer.Option("--depth", help="Refine with the frames' depth, where they have it.")] = False,
 ) -> None:
     """Measure the model on labelled frames. Prints the figures as JSON; writes a report and BOP's results file."""
     import re
@@ -80,7 +85,12 @@ def evaluate(
 
     (pipeline := Pipeline(opened)).warm_up()
     (out := out or opened.output_folder("evaluation")).mkdir(parents=True, exist_ok=True)
-    evaluation = Evaluation(opened.parts, frames, lambda frame: pipeline.find(frame, {}), least_visible)
+    evaluation = Evaluation(
+        opened.parts,
+        frames,
+        lambda frame: pipeline.find(frame if depth else replace(frame, depth=None), {}),
+        least_visible,
+    )
     split = frames.frames[0].image_path.resolve().parents[2]
     name = f"{re.sub('[^A-Za-z0-9]', '', split.parent.name)}-{split.name.replace('_', '-')}"
     write_results(out / f"jigless_{name}.csv", [(it.labelled, it.sightings, it.seconds) for it in evaluation.frames])

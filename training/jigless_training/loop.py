@@ -18,10 +18,10 @@ from jigless_training.dataset_bank import dataset_bank
 from jigless_training.monitor import Checkpoint, Monitor
 from jigless_training.objective import Objective, total
 from jigless_training.optimiser import Optimiser
-from jigless_training.plan import Plan
+from jigless_training.plan import Network, Plan
 from jigless_training.team import Team
 from jigless_training.tiles import Batch, Tiles
-from jigless_training.transfer import freeze, set_training, transfer
+from jigless_training.transfer import freeze, set_training, start_from_imagenet, transfer
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def train(workspace: Workspace, plan: Plan, out: Path) -> None:
     validation = next(iter(Tiles(unseen, parts, focal, stride, _VALIDATION_TILES, 0))).to(team.device)
     monitor = Monitor(objective, validation, workspace.output_folder("runs") / run) if team.rank == 0 else None
     seed = (plan.seed + int(position.tiles)) * team.size + team.rank
-    tiles = Tiles(bank, parts, focal, stride, _batch_size(objective.model, on_gpu), seed, extra)
+    tiles = Tiles(bank, parts, focal, stride, _batch_size(objective.model, plan, on_gpu), seed, extra)
     batches: Iterable[Batch] = DataLoader(
         tiles, None, num_workers=on_gpu * min(max(team.cores - 1, 1), 24), pin_memory=on_gpu
     )
@@ -106,11 +106,13 @@ def train(workspace: Workspace, plan: Plan, out: Path) -> None:
 def _objective(workspace: Workspace, plan: Plan, focal: float) -> Objective:
     torch.manual_seed(plan.seed)
     model = Model(ModelConfig.of(plan.preset, focal, workspace.parts, plan.detector))
-    source = Model.load(plan.start_from) if plan.start_from else None
+    source = Model.load(plan.start_from) if isinstance(plan.start_from, Path) else None
     if source:
         transfer(model, source)
-    if plan.learns == "poet" and not (source and source.config.parts == model.config.parts):
-        raise JiglessError("PoET alone needs a detector for these parts: name one with --start-from")
+    elif plan.start_from == "imagenet":
+        start_from_imagenet(model)
+    if Network.DETECTOR not in plan.learns and not (source and source.config.parts == model.config.parts):
+        raise JiglessError("the other networks need a detector for these parts: name one with --start-from")
     if plan.freeze_percent and not source:
         raise JiglessError("freezing random weights makes no sense: name a model with --start-from")
     freeze(model, plan)
@@ -119,7 +121,9 @@ def _objective(workspace: Workspace, plan: Plan, focal: float) -> Objective:
     return objective
 
 
-def _batch_size(model: Model, on_gpu: bool) -> int:
+def _batch_size(model: Model, plan: Plan, on_gpu: bool) -> int:
+    if plan.learns == (Network.CROP,):  # each tile gives several crops
+        return (14, 64)[on_gpu]
     is_light = model.config.detector in ("small", "tiny") and not model.config.poet.encoder_layers
     return ((4, 16), (28, 96))[is_light][on_gpu]
 

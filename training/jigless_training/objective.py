@@ -11,41 +11,51 @@ from jigless.networks.model import Model
 from jigless.networks.poet import Estimate
 from jigless.networks.yolo import decode_boxes, flatten_outputs
 from jigless.parts import Part
+from jigless_training.crop_loss import CropLoss
 from jigless_training.detection_loss import Matches, detection_losses, match, overlap
-from jigless_training.plan import Boxes, Learns
+from jigless_training.plan import Boxes, Network
 from jigless_training.pose_loss import PoseLoss
 from jigless_training.shards import PATCHES
 from jigless_training.tiles import Batch
 
 WEIGHTS = {"box": 4.0, "objectness": 1.0, "class": 0.5, "rotation": 1.0, "position": 1.0, "recheck": 1.0, "patch": 0.7}
+WEIGHTS |= {"crop_class": 0.5, "crop_mask": 2.0, "crop_patch": 1.0}
 TRUE_BOXES, FALSE_BOXES = 9, 2
 
 
 class Objective(nn.Module):
-    def __init__(self, model: Model, parts: Sequence[Part], learns: Learns = "both", boxes: Boxes = "detector") -> None:
+    def __init__(
+        self, model: Model, parts: Sequence[Part], learns: Sequence[Network] = tuple(Network), boxes: Boxes = "detector"
+    ) -> None:
         super().__init__()
         self._learns, self._boxes = learns, boxes
         self.model, self.pose_loss = model, PoseLoss(parts)
+        self.crop_loss = CropLoss(parts, 1 if Network.DETECTOR in learns else 5)
         # Naming the patch of surface under each cell is a dense lesson in shape; serving does not need it.
         self.patch_head = nn.Linear(model.config.poet.feature_width, len(parts) * PATCHES)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        precision = reduced_precision(batch.images.device)
-        with precision:
+        with reduced_precision(batch.images.device):
             outputs, features, shapes = self.model.look(batch.images)
         predictions, slots = flatten_outputs(outputs), self.model.detector.slots(outputs)
         matches = match(batch, slots)
-        losses = {} if self._learns == "poet" else detection_losses(predictions, slots, batch, matches)
-        if self._learns == "detector":
-            return losses
-
+        losses = detection_losses(predictions, slots, batch, matches) if Network.DETECTOR in self._learns else {}
         boxes, classes = self._queries(predictions.detach(), slots, batch, matches)
+        if Network.POET in self._learns:
+            losses |= self._poet_losses(batch, features, shapes, boxes, classes)
+        if Network.CROP in self._learns:
+            losses |= self.crop_loss(self.model.crop, batch, boxes, classes)
+        return losses
+
+    def _poet_losses(
+        self, batch: Batch, features: Tensor, shapes: list[int], boxes: Tensor, classes: Tensor
+    ) -> dict[str, Tensor]:
         image, cell = (batch.patches.flatten(1) >= 0).nonzero(as_tuple=True)
-        with precision:
+        with reduced_precision(boxes.device):
             estimates = self.model.poet(features, shapes, boxes, classes < 0)
         patch_logits = self.patch_head(features[image, cell].float())
         patches = batch.patches.flatten(1)[image, cell]
-        losses["patch"] = cross_entropy(patch_logits, patches, reduction="sum") / max(len(cell), 1)
+        losses = {"patch": cross_entropy(patch_logits, patches, reduction="sum") / max(len(cell), 1)}
 
         image, query = batch.learnable[:, :TRUE_BOXES].nonzero(as_tuple=True)
         own = classes[image, query]

@@ -1,13 +1,19 @@
 """What a training run is asked to do."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
 Preset = Literal["default", "published", "published-fast"]
 DetectorSize = Literal["small", "tiny", "csp", "p5", "p6", "p7"]
-Learns = Literal["both", "detector", "poet"]
 Boxes = Literal["detector", "jittered", "true"]
+
+
+class Network(StrEnum):
+    DETECTOR = "detector"
+    POET = "poet"
+    CROP = "crop"
 
 
 @dataclass(frozen=True)
@@ -18,8 +24,8 @@ class Plan:
     datasets: tuple[Path, ...] = ()
     preset: Preset = "default"
     detector: DetectorSize | None = None  # None is the preset's
-    learns: Learns = "both"
+    learns: tuple[Network, ...] = tuple(Network)
     boxes: Boxes = "detector"
-    start_from: Path | None = None
+    start_from: Path | Literal["imagenet", "scratch"] = "scratch"
     freeze_percent: float = 0
     seed: int = 0

@@ -15,7 +15,7 @@ from jigless.parts import Part
 from jigless_training.tiles import TILE_SIZE
 
 LABEL_SIGMA = np.radians(8)
-NEAR_SYMMETRY_SHARE = 0.03
+NEAR_SYMMETRY_WEIGHT = 0.3  # each, against the truth: edges tell them apart better than the network does
 
 
 class PoseLoss(nn.Module):
@@ -48,7 +48,10 @@ class PoseLoss(nn.Module):
         labels = rotations.new_zeros(len(classes), len(self.grid))
         for index in classes.unique().tolist():
             truths = rotations[classes == index, None]
-            for turns, share in ((self._exact[index], 1.0), (self._near[index], NEAR_SYMMETRY_SHARE)):
+            for turns, share in (
+                (self._exact[index], 1.0),
+                (self._near[index], NEAR_SYMMETRY_WEIGHT * len(self._near[index])),
+            ):
                 bumps = closeness(truths @ turns.to(truths.device), self.grid, LABEL_SIGMA)
                 labels[classes == index] += share * bumps.sum(1) / max(len(turns), 1)
         return labels / labels.sum(1, keepdim=True)

@@ -29,6 +29,7 @@ class Batch(NamedTuple):
     images: Tensor  # [batch, size, size, 3], RGB bytes
     focals: Tensor  # [batch], of each tile's stereographic camera
     patches: Tensor  # [batch, rows, columns]: class * PATCHES + patch, or -1 off the parts
+    owners: Tensor  # [batch, rows, columns], finer: the instance that shows there, or -1
     classes: Tensor  # [batch, instances]; -1 is padding
     boxes: Tensor  # [batch, instances, 4], round the whole part, hidden or not
     poses: Tensor  # [batch, instances, 4, 4], camera_from_part
@@ -49,7 +50,7 @@ class Tiles(IterableDataset[Batch]):
         seed: int,
         extra: Bank | None = None,
     ) -> None:
-        self._extra = extra
+        self._extra, self._true_colours = extra, any(part.mesh.colours is not None for part in parts)
         self._bank, self._parts, self._focal = bank, parts, focal
         self._stride, self._batch, self._seed = stride, batch, seed
         self._grain = default_rng(seed).standard_normal((2 * TILE_SIZE, 2 * TILE_SIZE, 3), np.float32)
@@ -94,22 +95,21 @@ class Tiles(IterableDataset[Batch]):
         classes, learnable = np.full(MAX_INSTANCES, -1), np.zeros(MAX_INSTANCES, bool)
         boxes = np.tile(np.array([0, 0, 16, 16], np.float32), (MAX_INSTANCES, 1))
         poses = np.tile(rigid(None, (0, 0, 1)), (MAX_INSTANCES, 1, 1))
+        slots = np.full(len(sample.classes) + 1, -1, np.int8)
         for slot, instance in enumerate(np.argsort(-visible)[: min(np.count_nonzero(visible), MAX_INSTANCES)]):
             pose = rigid(source_from_tile.T) @ sample.poses[instance]
-            classes[slot], poses[slot] = sample.classes[instance], pose
+            classes[slot], poses[slot], slots[instance + 1] = sample.classes[instance], pose, slot
             boxes[slot], learnable[slot] = (
                 self._parts[classes[slot]].box(pose, camera),
                 visible[instance] >= LEAST_VISIBLE,
             )
         cells = labels[step // 2 :: step, step // 2 :: step]
-        return self._degrade(image, rng), np.array(camera.focal), cells, classes, boxes, poses, learnable
+        return self._degrade(image, rng), np.array(camera.focal), cells, slots[owners], classes, boxes, poses, learnable
 
-    @staticmethod
-    def _recolour(image: Array, rng: Generator) -> Array:
-        saturation = rng.uniform(0, 1.4)
-        mixing = (
-            saturation * np.eye(3)[rng.permutation(3) if rng.random() < 0.4 else np.arange(3)] + (1 - saturation) / 3
-        )
+    def _recolour(self, image: Array, rng: Generator) -> Array:
+        saturation = rng.uniform(0.7 if self._true_colours else 0, 1.4)
+        swaps = rng.random() < 0.4 and not self._true_colours
+        mixing = saturation * np.eye(3)[rng.permutation(3) if swaps else np.arange(3)] + (1 - saturation) / 3
         ramp = np.linspace(0, 1, 256)[:, None] ** np.exp(rng.normal(0.1, 0.3))
         ramp = (ramp - 0.45) * np.exp(rng.normal(0.1, 0.22)) + 0.45 + rng.normal(0, 0.05)
         curve = (255 * ramp * rng.normal(1, 0.04, 3)).clip(0, 255).astype(np.uint8)

@@ -2,14 +2,16 @@
 
 import logging
 
+import safetensors.torch
 from torch import nn
 
 from jigless.errors import JiglessError
 from jigless.networks.model import Model
-from jigless_training.plan import Plan
+from jigless_training.plan import Network, Plan
 
 log = logging.getLogger(__name__)
-_PER_CLASS = ("detector.heads.", "class_logits.", ".rotation.", ".position.")
+_PER_CLASS = ("detector.heads.", "class_logits.", ".rotation.", ".position.", "patch_logits_of")
+IMAGENET_WEIGHTS = "timm/resnet18.a1_in1k"
 
 
 def transfer(model: Model, source: Model) -> None:
@@ -28,12 +30,24 @@ def transfer(model: Model, source: Model) -> None:
     log.info("starting from %d of %d tensors", len(fitting), len(own))
 
 
+def start_from_imagenet(model: Model) -> None:
+    """For the crop network's trunk; no such weights exist for the others."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        weights = safetensors.torch.load_file(hf_hub_download(IMAGENET_WEIGHTS, "model.safetensors"))
+    except OSError as error:
+        raise JiglessError(f"cannot download {IMAGENET_WEIGHTS} ({error}); use --start-from scratch") from error
+    model.crop.trunk.load_state_dict({name: weights[name] for name in model.crop.trunk.state_dict()})
+
+
 def freeze(model: Model, plan: Plan) -> None:
     """A percentage counts the detector's parameter tensors from its input, as Scaled-YOLOv4's recipes do."""
     tensors = list(model.detector.parameters())
-    for tensor in tensors[: len(tensors) if plan.learns == "poet" else int(plan.freeze_percent * len(tensors) / 100)]:
+    for tensor in tensors[: int(plan.freeze_percent * len(tensors) / 100)]:
         tensor.requires_grad_(False)
-    model.poet.requires_grad_(plan.learns != "detector")
+    for network in set(Network) - set(plan.learns):
+        model.get_submodule(network).requires_grad_(False)
 
 
 def set_training(network: nn.Module) -> None:

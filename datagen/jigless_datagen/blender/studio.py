@@ -131,7 +131,8 @@ def _surface(body: Body, markers: bool) -> dict[str, Array]:
         uv = (corners[..., :2] + corners[..., 2:] * (0.61, 0.79)) * material.texture_repeats_per_m
         pattern = 1 + material.texture_strength * ((material.texture.pixels / np.float32(255)) ** 2 - 1)
     paint = (pattern * material.albedo).clip(0, 0.95).astype(np.float32)
-    return {"vertices": mesh.vertices, "faces": mesh.faces, "normals": mesh.corner_normals, "uv": uv, "paint": paint}
+    shape = {"vertices": mesh.vertices, "faces": mesh.faces, "normals": mesh.corner_normals}
+    return shape | {"uv": uv, "paint": paint, "tints": np.pad(mesh.tints, ((0, 0), (0, 1)), constant_values=1)}
 
 
 @cache

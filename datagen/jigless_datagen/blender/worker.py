@@ -58,7 +58,14 @@ def material_of(body: Json, pixels: Any) -> Any:
     shader = next(node for node in material.node_tree.nodes if node.type == "BSDF_PRINCIPLED")
     texture = material.node_tree.nodes.new("ShaderNodeTexImage")
     texture.image = image
-    material.node_tree.links.new(texture.outputs["Color"], shader.inputs["Base Color"])
+    tint, product = map(material.node_tree.nodes.new, ("ShaderNodeVertexColor", "ShaderNodeVectorMath"))
+    tint.layer_name, product.operation = "tint", "MULTIPLY"
+    for source, target in (
+        (texture, product.inputs[0]),
+        (tint, product.inputs[1]),
+        (product, shader.inputs["Base Color"]),
+    ):
+        material.node_tree.links.new(source.outputs[0], target)
     shader.inputs["Roughness"].default_value = body["roughness"]
     shader.inputs["Metallic"].default_value = body["metalness"]
     return material
@@ -78,6 +85,8 @@ def build(
         mesh = mesh_of(arrays[f"vertices{index}"], arrays[f"faces{index}"])
         mesh.normals_split_custom_set(arrays[f"normals{index}"].reshape(-1, 3).tolist())
         mesh.uv_layers.new().data.foreach_set("uv", arrays[f"uv{index}"].astype(np.float32).ravel())
+        tints = mesh.color_attributes.new("tint", "FLOAT_COLOR", "POINT")
+        tints.data.foreach_set("color", arrays[f"tints{index}"].astype(np.float32).ravel())
         mesh.materials.append(material_of(body, arrays[f"paint{index}"]))
         place("body", mesh, body["pose"]).pass_index = index + 1
     for light in lights:

@@ -11,6 +11,7 @@ uniform sampler2D depth_map, shadow_map, environment, pattern;
 in vec3 coordinates;
 in vec3 position;
 in vec3 surface_normal;
+in vec3 tint;
 out vec4 colour;
 
 const int TAPS = 8;
@@ -68,7 +69,7 @@ void main() {
     vec2 spin = vec2(cos(turn), sin(turn));
 
     vec3 paint = texture(pattern, (coordinates.xy + coordinates.z * vec2(0.61, 0.79)) * finish.w).rgb;
-    vec3 base = albedo * mix(vec3(1), paint * paint, finish.z);
+    vec3 base = albedo * tint * mix(vec3(1), paint * paint, finish.z);
     vec3 diffuse = base * (1.0 - finish.y);
     vec3 specular = mix(vec3(0.04), base, finish.y);
     float grazing = pow(1.0 - max(dot(normal, eye), 0.0), 5.0) * (1.0 - finish.x) * (1.0 - finish.x);

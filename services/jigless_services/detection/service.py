@@ -45,7 +45,6 @@ class DetectionService:
             found = self._detector(view)
         return DetectResponse(
             boxes=found.boxes.ravel().tolist(),
-            classes=found.classes.tolist(),
             scores=found.scores.tolist(),
             features=found.features.tobytes(),
             feature_width=found.features.shape[1],

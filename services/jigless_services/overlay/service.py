@@ -8,11 +8,11 @@ from functools import partial
 from jigless.errors import JiglessError
 from jigless.geometry import rigid
 from jigless.overlay.drawing import draw_primitives
-from jigless.overlay.primitives import primitives
+from jigless.overlay.primitives import guiding_primitives, label, primitives
 from jigless.parts import Placement
 from jigless.v1.overlay_pb2 import AnnotateRequest, AnnotateResponse
 from jigless.v1.overlay_pb2_grpc import add_OverlayServiceServicer_to_server
-from jigless.wire import jpeg_message, read_frame_message, read_sighting_message
+from jigless.wire import jpeg_message, read_frame_message, read_sighting_message, read_transform
 from jigless.workspace import Workspace
 from jigless_services.credentials import inner_token
 from jigless_services.hosting import Place, host
@@ -38,17 +38,28 @@ class OverlayService:
             yield response
 
     def _answer(self, request: AnnotateRequest) -> AnnotateResponse:
-        sightings = [read_sighting_message(message) for message in request.sightings]
-        if unknown := {sighting.part_id for sighting in sightings} - set(self._parts):
+        sightings, guidance = [read_sighting_message(message) for message in request.sightings], request.guidance
+        if unknown := {*(it.part_id for it in sightings), guidance.part_id} - {0, *self._parts}:
             raise JiglessError(f"the overlay service knows no part with the id {min(unknown)}")
         with STAGE_SECONDS.labels("primitives").time():
-            drawing = primitives([Placement(self._parts[it.part_id], it.camera_from_part) for it in sightings])
+            placements = [Placement(self._parts[it.part_id], it.camera_from_part) for it in sightings]
+            if request.HasField("guidance") and (guidance.part_id or guidance.track_id):
+                picked = next(
+                    (it for it, seen in zip(placements, sightings, strict=True) if seen.track_id == guidance.track_id),
+                    None,
+                )
+                target = read_transform(guidance.camera_from_target, "the target") if guidance.part_id else None
+                ghost = None if target is None else Placement(self._parts[guidance.part_id], target)
+                drawing = guiding_primitives(placements, picked, ghost, guidance.correction)
+            else:
+                drawing = primitives(placements)
+            drawing.panel.extend(label(it.text, it.colour) for it in request.panel)
         if not request.HasField("frame"):
             return AnnotateResponse(primitives=drawing)
         with STAGE_SECONDS.labels("draw").time():
             frame = read_frame_message(request.frame)
             draw_primitives(frame.image, frame.camera, drawing)
-            return AnnotateResponse(annotated=jpeg_message(frame.image))
+            return AnnotateResponse(primitives=drawing, annotated=jpeg_message(frame.image))
 
 
 async def run(place: Place) -> None:

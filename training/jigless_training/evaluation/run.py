@@ -4,7 +4,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -41,7 +41,7 @@ class Evaluation:
         tally, self._recalls = Tally(parts, least_visible), defaultdict[Part, list[Figures]](list)
         for labelled in dataset.frames:
             frame, depth, started = labelled.frame(), labelled.depth(), time.perf_counter()
-            sightings = find(frame)
+            sightings = find(replace(frame, depth=depth))
             seconds = time.perf_counter() - started
             self.frames.append(FrameResult(labelled, sightings, seconds, tally.add(sightings, labelled.labels)))
             for part in parts:

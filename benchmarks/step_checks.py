@@ -1,0 +1,78 @@
+"""Step attempts from pixels to verdict. Each begins with no tracks, and is watched for two seconds of clear view."""
+
+import json
+from collections import Counter
+from contextlib import ExitStack
+
+import numpy as np
+import typer
+from jigless_datagen.blender.process import Worker
+from jigless_datagen.blender.studio import Studio
+from step_attempts import CAMERAS, FAULTS, Attempts
+
+from jigless.commands.options import AsJson
+from jigless.pipeline import Pipeline
+from jigless.procedure.inspector import Inspector
+from jigless.tracking.tracker import Tracker
+from jigless.v1 import procedure_pb2 as pb
+from jigless.workspace import Workspace
+
+
+def findings_of(attempt, workspace, pipeline):
+    """Up to the first pass, which is final."""
+    tracker, inspector = Tracker(pipeline), Inspector(workspace, pipeline.gauges, pipeline.lookalikes)
+    for frame in attempt.frames:
+        tracker.step(frame, {})
+        yield (finding := inspector.look(tracker, attempt.task)[0])
+        if finding.verdict == pb.VERDICT_PASS:
+            return
+
+
+def outcome_of(findings):
+    """A pass; else the last fault that was named; else the last doubt."""
+    last = max(reversed(findings), key=lambda it: (it.verdict == pb.VERDICT_PASS, it.verdict == pb.VERDICT_FAIL))
+    return "pass" if last.verdict == pb.VERDICT_PASS else pb.Reason.Name(last.reason).removeprefix("REASON_").lower()
+
+
+def summary(rows):
+    good, faulty = ([it for it in rows if (it["kind"] == "good") == side] for side in (True, False))
+    return {
+        "attempts": len(rows),
+        "false_passes": sum(it["outcome"] == "pass" for it in faulty),
+        "good_passed": round(float(np.mean([it["outcome"] == "pass" for it in good])), 3),
+        "good_failed": round(float(np.mean([it["outcome"] in FAULTS for it in good])), 3),
+        "right_reason": round(float(np.mean([it["outcome"] == it["kind"] for it in faulty])), 3),
+    }
+
+
+def main(
+    workspace: str = "demo",
+    as_json: AsJson = False,
+    attempts: int = 300,
+    blender: int = 60,
+    rate: int = 4,
+    sway: float = 1.0,
+    seed: int = 4027,
+) -> None:
+    """--blender of the attempts are rendered there. --rate is frames a second; --sway 0 holds the camera still."""
+    opened, rows = Workspace.open(workspace), []
+    (pipeline := Pipeline(opened)).warm_up()
+    with ExitStack() as stack:
+        source = Attempts(opened, seed, Studio(stack.enter_context(Worker())) if blender else None, sway)
+        for index in range(attempts):
+            attempt = source.attempt(index, index < blender, rate)
+            outcome = outcome_of(list(findings_of(attempt, opened, pipeline)))
+            rows.append({name: getattr(attempt, name) for name in ("kind", "mode", "in_blender", "step")})
+            typer.echo(f"{index} {' '.join(map(str, rows[-1].values()))}: {outcome}", err=True)
+            rows[-1]["outcome"] = outcome
+    groups = {mode: [it for it in rows if it["mode"] == mode] for mode in CAMERAS}
+    groups["blender"] = [it for it in rows if it["in_blender"]]
+    figures = summary(rows) | {name: summary(own) for name, own in groups.items() if len(own) > 1}
+    figures["outcomes"] = {
+        kind: Counter(it["outcome"] for it in rows if it["kind"] == kind) for kind in ("good", *FAULTS)
+    }
+    print(json.dumps(figures) if as_json else "\n".join(f"{name}: {value}" for name, value in figures.items()))
+
+
+if __name__ == "__main__":
+    typer.run(main)

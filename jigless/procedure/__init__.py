@@ -1,0 +1,1 @@
+"""The assembly's steps: checking them, guiding them, and keeping their record."""

@@ -1,0 +1,168 @@
+"""The rules that turn one frame's evidence into findings."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from jigless.cad.lookalikes import Lookalikes
+from jigless.geometry import invert
+from jigless.parts import Placement
+from jigless.procedure.deviation import SIGMAS_95, Deviation, limits
+from jigless.procedure.seat import PROOF_PIXELS, Seat
+from jigless.procedure.survey import Survey, reach_of
+from jigless.tracking.cover import Cover
+from jigless.tracking.follower import Track
+from jigless.tracking.gauge import Reading
+from jigless.tracking.pyramid import Pyramid
+from jigless.v1 import procedure_pb2 as pb
+
+_STILL_SECONDS = 0.55
+_ABSENT_SECONDS = 1.1  # several searches, any of which would have found a part that is there
+_LEAST_SCORE, _LEAST_SHARE, _LEAST_IN_SIGHT = 0.6, 0.3, 0.45
+_FAIL_SIGMAS, _DISTURBED_SIGMAS = 1.0, 1.5
+# An earlier part has passed before, so it need only be shown not to be half as far out again as is allowed.
+_RECHECK_LIMIT, _RECHECK_SIGMAS = 1.5, 2.5
+_REVERSED_DEGREES = 120
+_GOOD_SPREAD, _SMALL_PIXELS = np.radians(30), 90
+_MOST_PROBED = 12
+
+
+def failed(reason: pb.Reason, message: str) -> pb.Finding:
+    return pb.Finding(verdict=pb.VERDICT_FAIL, reason=reason, message=message)
+
+
+def unsure(reason: pb.Reason, message: str) -> pb.Finding:
+    return pb.Finding(verdict=pb.VERDICT_CANNOT_TELL, reason=reason, message=message)
+
+
+class Judge:
+    def __init__(self, survey: Survey, pyramid: Pyramid, tracks: Sequence[Track], lookalikes: Lookalikes) -> None:
+        self._survey, self._pyramid, self._lookalikes, self._time = survey, pyramid, lookalikes, pyramid.frame.time
+        self._bodies = [track.found for track in tracks if track.state != "lost"]
+        self.unseen: list[str] = []  # earlier steps whose parts are hidden
+
+    def step(self, seat: Seat) -> pb.Finding:
+        """On the seat's own part."""
+        name, base = seat.part.name, self._survey.base
+        if not base.track:
+            waited = seat is base and self._time - seat.changed_at > _ABSENT_SECONDS
+            message = f"Bring {base.part.name} into view."
+            return failed(pb.REASON_MISSING, message) if waited else unsure(pb.REASON_NOT_IN_VIEW, message)
+        if not seat.track:
+            probe = self._probe(seat)
+            if probe.in_sight < _LEAST_IN_SIGHT:
+                return unsure(pb.REASON_NOT_IN_VIEW, f"The place for {name} is hidden; look from another side.")
+            if self._is_absent(seat, probe):
+                return failed(pb.REASON_MISSING, f"{name} is not in place yet.")
+            return unsure(pb.REASON_NOT_IN_VIEW, f"Looking for {name}.")
+        if fault := self._fault(seat):
+            return fault
+        reading = seat.reading if seat.track.score >= _LEAST_SCORE else None
+        if not reading or reading.in_sight < _LEAST_IN_SIGHT or reading.share < _LEAST_SHARE:
+            return unsure(pb.REASON_NOT_IN_VIEW, f"Give a clear view of {name}, hands away.")
+        if self._time - seat.still_since < _STILL_SECONDS:
+            return unsure(pb.REASON_MOVING, f"Let go of {name}.")
+        if (deviation := seat.deviation()) and (deviation.bounds(SIGMAS_95) > limits(seat.tolerance)).any():
+            return self._advice(seat, deviation)
+        for doubted in (seat, *([] if self._survey.is_anchored else [base])):
+            if (proof := doubted.proof())[0] < PROOF_PIXELS and proof[1]:
+                rival = "turned round" if proof[1].part is doubted.part else proof[1].part.name
+                return unsure(pb.REASON_AMBIGUOUS, f"Look from another side: {doubted.part.name} could be {rival}.")
+        return pb.Finding(verdict=pb.VERDICT_PASS)
+
+    def objections(self, earlier: Sequence[Seat], later: Sequence[Seat]) -> list[pb.Finding]:
+        """To finishing any step now, from the parts that have passed and those that are not due."""
+        if self._survey.camera_from_assembly is None:
+            return []
+        others = [seat for seat in earlier if seat is not self._survey.base]
+        findings = [*map(self._recheck, others), *map(self._premature, later[:_MOST_PROBED], [True] * _MOST_PROBED)]
+        findings += [self._premature(seat, probes=False) for seat in later[_MOST_PROBED:]]
+        if others and not self._survey.is_anchored:
+            findings.append(unsure(pb.REASON_NOT_IN_VIEW, "Bring the parts that are already fitted into view."))
+        return [finding for finding in findings if finding]
+
+    def _fault(self, seat: Seat, sigmas: float = _FAIL_SIGMAS) -> pb.Finding | None:
+        """What is shown to be wrong with the part that sits here."""
+        assert seat.track
+        name, sitting = seat.part.name, seat.track.gauge.part
+        if not self._lookalikes.are_alike(sitting, seat.part):
+            is_sure = seat.track.found.score > _LEAST_SCORE and self._time - seat.changed_at > _STILL_SECONDS
+            return failed(pb.REASON_WRONG_PART, f"That is {sitting.name}, not {name}.") if is_sure else None
+        if not seat.reading or self._time - seat.still_since < _STILL_SECONDS:
+            return None
+        (proof, rival), deviation = seat.proof(), seat.deviation()
+        if rival and proof < -PROOF_PIXELS and seat is not self._survey.base:
+            if rival.part is not seat.part:
+                return failed(pb.REASON_WRONG_PART, f"That is {rival.part.name}, not {name}.")
+            if (degrees := np.degrees(seat.turn_to(rival))) < _REVERSED_DEGREES:
+                return failed(pb.REASON_ROTATED, f"{name} is turned by {degrees:.0f}°.")
+            return failed(pb.REASON_REVERSED, f"{name} is the wrong way round.")
+        if not deviation or seat.is_contested or seat.reading.in_sight < _LEAST_IN_SIGHT:
+            return None
+        # From one direction, a poor fit looks just like a part that is too near or too far.
+        sigmas += 0 if seat.spread() > _GOOD_SPREAD / 2 else 2
+        if (excess := deviation.bounds(-sigmas) / limits(seat.tolerance)).max() <= 1:
+            return None
+        degrees, millimetres = deviation.sizes
+        if degrees > _REVERSED_DEGREES:
+            return failed(pb.REASON_REVERSED, f"{name} is the wrong way round.")
+        if excess[0] > excess[1]:
+            return failed(pb.REASON_ROTATED, f"{name} is turned by {degrees:.1f}°; {seat.tolerance.deg:g}° is allowed.")
+        return failed(pb.REASON_OFFSET, f"{name} is off by {millimetres:.1f} mm; {seat.tolerance.mm:g} mm is allowed.")
+
+    def _recheck(self, seat: Seat) -> pb.Finding | None:
+        name, deviation = seat.part.name, seat.deviation()
+        if seat.track and (fault := self._fault(seat, _DISTURBED_SIGMAS)):
+            return failed(pb.REASON_DISTURBED, f"An earlier part has moved. {fault.message}")
+        if seat.reading and deviation:
+            most, allowed = deviation.bounds(_RECHECK_SIGMAS), limits(seat.tolerance)
+            if (deviation.sizes <= allowed).all() and (most <= _RECHECK_LIMIT * allowed).all():
+                is_doubted = not seat.is_as_tracked and seat.proof()[0] < 0
+                return unsure(pb.REASON_AMBIGUOUS, f"Look at {name} from another side.") if is_doubted else None
+        if (probe := self._probe(seat)).in_sight < _LEAST_IN_SIGHT:
+            self.unseen.append(seat.step.id)
+            return None
+        if not seat.track and self._is_absent(seat, probe):
+            return failed(pb.REASON_DISTURBED, f"An earlier part has moved. {name} is not in its place.")
+        if seat.reading and deviation:
+            return self._advice(seat, deviation)
+        return unsure(pb.REASON_NOT_IN_VIEW, f"Give a clear view of {name} too, hands away.")
+
+    def _premature(self, seat: Seat, probes: bool) -> pb.Finding | None:
+        if seat.track and self._lookalikes.are_alike(seat.track.gauge.part, seat.part):
+            if self._time - seat.changed_at > _STILL_SECONDS and seat.track.still_frames > 1:
+                return failed(pb.REASON_OUT_OF_ORDER, f"{seat.part.name} is fitted too early; take it off.")
+        elif not (probes and self._shows(seat, self._probe(seat, alone=True))):
+            return None
+        return unsure(pb.REASON_AMBIGUOUS, f"Keep the place for {seat.part.name} clear.")
+
+    def _advice(self, seat: Seat, deviation: Deviation) -> pb.Finding:
+        name, doubt = seat.part.name, deviation.bounds(SIGMAS_95) - deviation.sizes
+        if (doubt < 0.4 * limits(seat.tolerance)).all():
+            return unsure(pb.REASON_NEAR_LIMIT, f"{name} is near its limit; seat it again.")
+        assert seat.reading
+        pixels = 2 * seat.gauge.radius * self._pyramid.frame.camera.focal / seat.reading.camera_from_centre[2, 3]
+        if pixels < _SMALL_PIXELS or seat.spread() > 2 * _GOOD_SPREAD:
+            return unsure(pb.REASON_TOO_FAR, f"Move closer to {name}.")
+        return unsure(pb.REASON_ONE_DIRECTION, f"Look at {name} from the side, or turn the assembly.")
+
+    def _probe(self, seat: Seat, alone: bool = False) -> Reading:
+        """What the picture shows at the target. It can hold a step back, and never pass one."""
+        assert self._survey.camera_from_assembly is not None
+        pose = self._survey.camera_from_assembly @ seat.target
+        if alone:
+            return seat.gauge.measure(self._pyramid, pose, far=True)
+        others = [it for it in self._bodies if not (seat.track and it is seat.track.found)]
+        cover = Cover([Placement(seat.part, pose @ seat.gauge.centre_from_part), *others])
+        return seat.gauge.measure(self._pyramid, pose, partial(cover.shown, 0, pose), far=True)
+
+    def _shows(self, seat: Seat, probe: Reading) -> bool:
+        assert self._survey.camera_from_assembly is not None
+        place = (invert(self._survey.camera_from_assembly) @ probe.camera_from_centre)[:3, 3]
+        return bool(probe.share > _LEAST_SHARE and np.linalg.norm(place - seat.target[:3, 3]) < reach_of(seat))
+
+    def _is_absent(self, seat: Seat, probe: Reading) -> bool:
+        base = self._survey.base
+        watched = self._time - max(seat.changed_at, base.still_since)
+        return bool(base.reading and watched > _ABSENT_SECONDS and not self._shows(seat, probe))

@@ -1,0 +1,79 @@
+"""Runs as a page to print and sign, as CSV, and as JSON."""
+
+import base64
+import csv
+import io
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import jinja2
+
+from jigless.procedure.records import VERSION, Records
+from jigless.procedure.runs import Run, event_of, word_of
+from jigless.v1 import procedure_pb2 as pb
+
+Format = Literal["html", "csv", "json"]
+_RUN_FIELDS = (
+    "id",
+    "serial",
+    "operator",
+    "station",
+    "procedure",
+    "revision",
+    "procedure_version",
+    "started",
+    "finished",
+)
+
+
+def report(records: Records, runs: Sequence[Run], form: Format) -> str:
+    summaries = [_summary(run) for run in runs]
+    if form == "json":
+        return json.dumps({"version": VERSION, "runs": summaries}, indent=2, ensure_ascii=False) + "\n"
+    if form == "csv":
+        return _table(summaries)
+    for run, summary in zip(runs, summaries, strict=True):
+        for event, picture in zip(summary["events"], records.pictures(run.heading.id), strict=False):
+            event["picture"] = picture and base64.b64encode(picture).decode()
+    page = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
+    return page.render(runs=summaries)
+
+
+def _summary(run: Run) -> dict[str, Any]:
+    status, steps = run.status, []
+    for step in status.steps:
+        last = asdict(event_of(step.finding, step.person))
+        verdict = {"verdict": last["kind"] if step.finding.verdict else "not_done"}
+        verdict |= {name: value for name, value in last.items() if name not in ("kind", "step", "time")}
+        limits = {name: getattr(step, name) or None for name in ("tolerance_mm", "tolerance_deg")}
+        times = {"started": step.started, "finished": step.finished, "failures": step.failures}
+        steps.append({"step": step.id, "instruction": step.instruction, "part": step.part} | verdict | limits | times)
+    result = word_of(pb.RunState.Name(status.state))
+    if status.state == pb.RUN_STATE_COMPLETE:
+        result = "complete_with_overrides" if any(it["verdict"] == "overridden" for it in steps) else "passed"
+    heading = {name: getattr(status, name) for name in _RUN_FIELDS}
+    return heading | {"result": result, "steps": steps, "events": [asdict(event) for event in run.events]}
+
+
+def _table(summaries: Sequence[dict[str, Any]]) -> str:
+    """A row per step. It begins with a byte order mark, without which Excel garbles other scripts."""
+    rows = [
+        {f"run_{name}": run[name] for name in (*_RUN_FIELDS, "result")} | step
+        for run in summaries
+        for step in run["steps"]
+    ]
+    writer = csv.writer(text := io.StringIO())
+    writer.writerows([rows[0].keys(), *(map(_as_text, row.values()) for row in rows)] if rows else [])
+    return "\ufeff" + text.getvalue()
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return (
+        f"'{value}"
+        if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20"))
+        else value
+    )

@@ -1,0 +1,115 @@
+"""Where the assembly stands among a camera's tracks, and which of them sits in which step's place."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jigless.cad.lookalikes import Lookalikes
+from jigless.geometry import Array, invert, unit
+from jigless.parts import Placement
+from jigless.procedure.seat import Reference, Seat
+from jigless.tracking.follower import Track
+
+_LEAST_REFERENCE_SHARE = 0.28
+_REACH = 0.6  # of a part's radius: this near to a place, it sits there
+
+
+def reach_of(seat: Seat) -> float:
+    return max(_REACH * seat.gauge.radius, 0.003 * seat.tolerance.mm)
+
+
+class Survey:
+    def __init__(self, seats: Mapping[str, Seat], lookalikes: Lookalikes) -> None:
+        self._seats, self._lookalikes, self.base = seats, lookalikes, next(iter(seats.values()))
+        gauge = self.base.gauge
+        # A symmetric base can carry the assembly in several ways; what is already on it tells which.
+        self._ways = gauge.centre_from_part @ gauge.part.symmetries.transforms(720) @ gauge.part_from_centre
+        self._ways, self._way = self._ways @ invert(self.base.target), 0
+        self.camera_from_assembly: Array | None = None
+        self.is_anchored = False  # parts that are done bear out which way round the base is
+
+    def update(self, tracks: Sequence[Track], done: Collection[str], time: float) -> None:
+        free, base = [it for it in tracks if it.state != "lost"], self.base
+        bases = [it for it in free if self._lookalikes.are_alike(it.gauge.part, base.part)]
+        ranked = [(*self._best_way(it, free, done), it) for it in bases]
+        chosen = min(ranked, key=lambda it: it[0] - 0.3 * (it[2] is base.track) - 0.1 * it[2].score, default=None)
+        base.hold(chosen and chosen[2], time)
+        self.camera_from_assembly, sitting = None, dict[Seat, Track]()
+        if chosen:
+            _, self._way, track = chosen
+            self.camera_from_assembly = self._as_base(track) @ self._ways[self._way]
+            sitting = self._seated([it for it in free if it is not track], done)
+        for seat in list(self._seats.values())[1:]:
+            seat.hold(sitting.get(seat), time)
+        self.is_anchored = any(seat.step.id in done for seat in sitting)
+
+    def places_of(self, steps: Collection[str], tracks: Sequence[Track]) -> list[Placement]:
+        """Where those steps' parts should be. The base is often half hidden, so its place comes from the others."""
+        seats, live = list(self._seats.values()), [it for it in tracks if it.state != "lost"]
+        telling = [seat for seat in seats if seat.step.id in steps and len(seat.part.confusable_turns) < 3]
+        if not (anchors := [(seat, it) for seat in telling for it in live if it.gauge is seat.gauge]):
+            return []
+        frames = np.array([track.pose @ invert(seat.target) for seat, track in anchors])
+        is_base = np.array([seat is self.base for seat, _ in anchors])
+        votes = sum((self._gaps(frames, seat, live) < 0.5 for seat in seats), np.zeros(len(frames)))
+        votes -= [np.trace(track.found.covariance[:3, :3]) for _, track in anchors]  # the steadiest breaks a tie
+        places = []
+        for seat in (seat for seat in seats if seat.step.id in steps):
+            own = votes * ~is_base if seat is self.base else votes + is_base
+            if own.max() > 1.5:
+                places.append(Placement(seat.part, frames[own.argmax()] @ seat.target @ seat.gauge.centre_from_part))
+        return places
+
+    def reference(self, seat: Seat) -> Reference | None:
+        """What the seat's part is measured against, if this frame shows that clearly."""
+        other = self._seats[seat.step.relative_to] if seat.step.relative_to else self.base
+        if not (other.track and other.sights and self.camera_from_assembly is not None):
+            return None
+        if not other.reading or other.reading.share < _LEAST_REFERENCE_SHARE:
+            return None
+        pose, sights = other.sights[0].pose, other.sights
+        if other is self.base:
+            centre_from_assembly = self._ways[self._way]
+        else:
+            equivalent = other.gauge.nearest_equivalent(pose, self.camera_from_assembly @ other.target)
+            centre_from_assembly = invert(pose) @ equivalent @ invert(other.target)
+        for spin in other.part.symmetries.continuous[:1]:  # its turn about that was chosen, not measured
+            axis = np.append(pose[:3, :3] @ unit(spin.axis), np.zeros(3))
+            sights = [replace(it, information=it.information + 1e5 * np.outer(axis, axis)) for it in sights]
+        return Reference(other.track, sights, centre_from_assembly)
+
+    def _as_base(self, track: Track) -> Array:
+        return self._lookalikes.as_part(track.found, self.base.part) @ self.base.gauge.part_from_centre
+
+    def _best_way(self, base: Track, tracks: Sequence[Track], done: Collection[str]) -> tuple[float, int]:
+        """How badly the other parts fit their places if this is the base, and the way that they fit best."""
+        frames, costs = self._as_base(base) @ self._ways, np.zeros(len(self._ways))
+        for seat in list(self._seats.values())[1:]:
+            costs += (10 if seat.step.id in done else 1) * self._gaps(
+                frames, seat, [it for it in tracks if it is not base]
+            )
+        costs[self._way] -= 0.02
+        return float(costs.min()), int(costs.argmin())
+
+    def _gaps(self, frames: Array, seat: Seat, tracks: Sequence[Track]) -> Array:
+        """For each `camera_from_assembly`, the nearest fitting part's distance from the seat: in reaches, up to 1."""
+        own = [it.pose[:, 3] for it in tracks if self._lookalikes.are_alike(it.gauge.part, seat.part)]
+        gaps = np.linalg.norm((frames @ seat.target[:, 3])[:, None] - np.reshape(own, (-1, 4)), axis=2)
+        return (gaps / reach_of(seat)).min(1, initial=1.0)
+
+    def _seated(self, tracks: list[Track], done: Collection[str]) -> dict[Seat, Track]:
+        """The nearest pairs first; a part of another kind only sits in a place that is left over."""
+        assert self.camera_from_assembly is not None
+        pairs, sitting = [], dict[Seat, Track]()
+        for seat in list(self._seats.values())[1:]:
+            place = self.camera_from_assembly[:3] @ seat.target[:, 3]
+            for track in tracks:
+                fits = self._lookalikes.are_alike(track.gauge.part, seat.part)
+                reach = reach_of(seat) if fits else _REACH * min(track.gauge.radius, 1.5 * seat.gauge.radius)
+                if (gap := float(np.linalg.norm(track.pose[:3, 3] - place)) / reach) < 1:
+                    pairs.append((2 * (not fits) + gap - 0.1 * (seat.step.id in done), seat, track))
+        for _, seat, track in sorted(pairs, key=lambda pair: pair[0]):
+            if seat not in sitting and track not in sitting.values():
+                sitting[seat] = track
+        return sitting

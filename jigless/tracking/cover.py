@@ -1,0 +1,63 @@
+"""Which of a part's edges the other parts hide."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from jigless.geometry import Array, transform_points
+from jigless.parts import Placement
+from jigless.rendering.rasteriser import close_up, rasteriser
+from jigless.rendering.stage import Body
+from jigless.tracking.align import compiled, turned
+
+Hiding = Callable[[Array, Array], Array]  # `Cover.shown` for one index
+_SIZE = 256
+_CORNERS = np.array([(x, y, 0) for x in (-1, 1) for y in (-1, 1)])
+
+
+def uncovered(camera_from_centre: Array, points: Array) -> Array:
+    return np.ones(len(points), bool)
+
+
+class Cover:
+    """One depth picture of those placements, in the camera's frame, that overlap another."""
+
+    def __init__(self, placements: Sequence[Placement]) -> None:
+        centres = np.array([transform_points(it.pose, it.part.mesh.centre) for it in placements]).reshape(-1, 3)
+        radii, distances = np.array([it.part.mesh.radius for it in placements]), np.linalg.norm(centres, axis=1)
+        rays, spans = centres / distances[:, None], radii / distances
+        overlaps = np.linalg.norm(rays[:, None] - rays, axis=2) < 0.85 * (spans + spans[:, None])
+        crowded = np.flatnonzero(overlaps.sum(1) > 1)
+        self._ids = {index: number for number, index in enumerate(crowded.tolist(), 1)}
+        if self._ids:
+            outline = centres[crowded, None] + 0.8 * radii[crowded, None, None] * _CORNERS
+            self._camera, self._turn = close_up(outline.reshape(-1, 3), _SIZE)
+            bodies = [Body(placements[index].part.mesh.light, placements[index].pose) for index in self._ids]
+            self._depth = rasteriser().depth_and_ids(bodies, self._camera, self._turn)
+
+    def shown(self, index: int, camera_from_centre: Array, points: Array) -> Array:
+        """For points of the placement at `index`, or of a part in its stead."""
+        if index not in self._ids:
+            return uncovered(camera_from_centre, points)
+        return _shown(self._turn @ camera_from_centre, points, self._depth, self._ids[index], self._camera.fx)
+
+
+@compiled
+def _shown(pose: Array, points: Array, picture: Array, own: int, focal: float) -> Array:
+    shown, size = np.ones(len(points), np.bool_), len(picture)
+    for index in range(len(points)):
+        x, y, z = turned(pose, points[index, 0], points[index, 1], points[index, 2])
+        z = max(z + pose[2, 3], 1e-3)
+        column, row = (
+            int(focal * (x + pose[0, 3]) / z + (size - 1) / 2),
+            int(focal * (y + pose[1, 3]) / z + (size - 1) / 2),
+        )
+        if 0 <= column < size - 1 and 0 <= row < size - 1:
+            # The part that this one stands on is about as near, and hides nothing.
+            nearer, hiding = z * (0.995 - 2 / focal), 0
+            for down in range(2):
+                for right in range(2):
+                    depth, number = picture[row + down, column + right]
+                    hiding += number != own and 0 < depth < nearer
+            shown[index] = hiding < 2
+    return shown

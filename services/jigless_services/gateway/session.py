@@ -1,0 +1,155 @@
+"""Carries one client's frames through pose and overlay. The two work at once, each on its newest frame."""
+
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from functools import partial
+
+from jigless.errors import JiglessError
+from jigless.procedure.runs import Run
+from jigless.v1 import gateway_pb2, procedure_pb2
+from jigless.v1 import types_pb2 as pb
+from jigless.v1.gateway_pb2 import StreamRequest, StreamResponse
+from jigless.v1.overlay_pb2 import AnnotateRequest, AnnotateResponse
+from jigless.v1.overlay_pb2_grpc import OverlayServiceStub
+from jigless.v1.pose_pb2 import LocateRequest, LocateResponse
+from jigless.v1.pose_pb2_grpc import PoseServiceStub
+from jigless_services.gateway.stations import Glimpse, Station, Stations
+from jigless_services.metrics import FRAME_SECONDS, FRAMES_DROPPED, STAGE_SECONDS, VERDICTS
+from jigless_services.streams import Link, Peer, Unavailable, count_outcome, fault_of, newest
+
+_WATCHED_PERIOD = 1 / 15  # seconds between the pictures that are drawn for the console alone
+
+
+def overlay_link(peer: Peer) -> Link[AnnotateRequest, AnnotateResponse]:
+    return Link(peer, OverlayServiceStub(peer.channel).Annotate)
+
+
+@dataclass
+class _Job:
+    request: StreamRequest
+    response: StreamResponse = field(default_factory=StreamResponse)
+    drawing: AnnotateRequest = field(default_factory=AnnotateRequest)
+    station: Station | None = None
+    fault: pb.Fault | None = None
+    arrived: float = field(default_factory=time.perf_counter)
+
+
+class Session:
+    def __init__(self, pose: Peer, overlay: Peer, stations: Stations) -> None:
+        self._pose = Link[LocateRequest, LocateResponse](pose, PoseServiceStub(pose.channel).Locate)
+        self._overlay, self._stations = overlay_link(overlay), stations
+        self._station: Station | None = None
+        self._dropped, self._shown_at = 0, 0.0
+
+    async def results(self, requests: AsyncIterator[StreamRequest]) -> AsyncGenerator[StreamResponse, None]:
+        located = self._stage("pose", self._locate, (_Job(request) async for request in requests))
+        async for job in self._stage("overlay", self._annotate, located):
+            frame, response = job.request.frame, StreamResponse(fault=job.fault) if job.fault else job.response
+            response.frame_id, response.capture_time_ns = frame.id, frame.capture_time_ns
+            response.world_from_camera.extend(frame.world_from_camera)
+            response.frames_dropped = self._dropped
+            if station := job.station:
+                finding = response.finding if response.HasField("finding") else None
+                station.glimpse = Glimpse(frame, finding, response.fault.message, time.monotonic())
+                if station.run:
+                    response.run.CopyFrom(station.run.status)
+            response.stage_seconds["gateway"] = seconds = time.perf_counter() - job.arrived
+            FRAME_SECONDS.observe(seconds)
+            count_outcome(job.fault)
+            yield response
+
+    def close(self) -> None:
+        self._pose.close()
+        self._overlay.close()
+        if self._station:
+            self._station.release(self)
+
+    async def _stage(
+        self, name: str, work: Callable[[_Job], Awaitable[bool]], jobs: AsyncIterator[_Job]
+    ) -> AsyncIterator[_Job]:
+        """`work` says whether there was any."""
+
+        def dropped() -> None:
+            self._dropped += 1
+            FRAMES_DROPPED.labels(name).inc()
+
+        async def timed(job: _Job) -> None:
+            started = time.perf_counter()
+            if await work(job):
+                job.response.stage_seconds[name] = seconds = time.perf_counter() - started
+                STAGE_SECONDS.labels(name).observe(seconds)
+
+        FRAMES_DROPPED.labels(name)  # so that it is scraped as zero
+        async with aclosing(newest(jobs, dropped)) as latest:
+            async for job in latest:
+                job.fault = job.fault or await fault_of(timed(job))
+                yield job
+
+    async def _locate(self, job: _Job) -> bool:
+        frame, response = job.request.frame, job.response
+        job.station = station = self._claimed(job.request.station)
+        run = station.run if station and station.run and not station.run.is_over and not frame.stands_alone else None
+        if run and run.heading.procedure_version != self._stations.version:
+            raise Unavailable(
+                "the procedure or the parts changed since this run began; restore them, or abandon the run"
+            )
+        task = run.task if run else None
+        located = await self._pose.ask(LocateRequest(frame=frame, task=task))
+        response.sightings.extend(located.sightings)
+        response.lost_tracks.extend(located.lost_tracks)
+        response.stage_seconds.update(located.stage_seconds)
+        finding = located.finding if located.finding.verdict else None
+        panel = station.panel(finding if station.run is run else None) if station else []
+        job.drawing = AnnotateRequest(sightings=located.sightings, guidance=located.guidance, panel=panel)
+        if station and run and finding and await self._record(job, station, run, task, finding):
+            response.finding.CopyFrom(finding)
+        return True
+
+    async def _record(
+        self, job: _Job, station: Station, run: Run, task: procedure_pb2.Task | None, finding: procedure_pb2.Finding
+    ) -> bool:
+        """Returns whether the finding may be told: a pass only once it is on disk."""
+        if run.is_news(finding):
+            drawn = await self._overlay.ask(_with_frame(job))
+            async with station.turn:
+                if station.run is run and run.task == task and run.is_news(finding):
+                    await station.record(partial(run.take, finding, drawn.annotated.data))
+                    VERDICTS.labels(run.events[-1].kind, run.events[-1].reason).inc()
+                    return True
+        return finding.verdict != procedure_pb2.VERDICT_PASS and run.task == task
+
+    async def _annotate(self, job: _Job) -> bool:
+        overlay, station = job.request.overlay, job.station
+        if overlay not in gateway_pb2.Overlay.values():
+            raise JiglessError(f"the overlay {overlay} is unknown")
+        is_shown = bool(station and station.is_watched and time.monotonic() - self._shown_at > _WATCHED_PERIOD)
+        if not (overlay or is_shown):
+            return False
+        is_drawn = overlay == gateway_pb2.OVERLAY_DRAWN
+        answer = await self._overlay.ask(_with_frame(job) if is_drawn or is_shown else job.drawing)
+        if station and is_shown:
+            self._shown_at = time.monotonic()
+            await station.show(answer.annotated.data)
+        if overlay:
+            job.response.MergeFrom(
+                StreamResponse(annotated=answer.annotated) if is_drawn else StreamResponse(primitives=answer.primitives)
+            )
+        return True
+
+    def _claimed(self, name: str) -> Station | None:
+        station = self._stations.named(name) if name else None
+        if self._station and self._station is not station:
+            self._station.release(self)
+        if station:
+            station.claim(self)
+        self._station = station
+        return station
+
+
+def _with_frame(job: _Job) -> AnnotateRequest:
+    frame = job.request.frame
+    request = AnnotateRequest(frame=pb.Frame(image=frame.image, camera=frame.camera))
+    request.MergeFrom(job.drawing)
+    return request

@@ -1,0 +1,108 @@
+import itertools
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from conftest import base_photo, eventually
+from jigless_client.client import Client
+from jigless_client.keys import Keys
+from jigless_services.probe import is_serving
+
+from jigless.errors import JiglessError
+from jigless.images import decode_image
+from jigless.pairing import Pairing
+from jigless.procedure.records import Records
+from jigless.rendering.film import CAMERA
+from jigless.v1 import procedure_pb2 as pb
+from jigless.v1 import types_pb2
+
+
+def results(client, film, **options):
+    image, camera = base_photo(film)
+    for number in itertools.count():
+        client.send(image, camera, number / 5, **options)
+        yield next(client)
+
+
+def test_two_stations_run_at_once_and_a_pass_is_recorded_with_its_picture(pairing, film, kit):
+    with Client(pairing, "primitives", "one") as one, Client(pairing, station="two") as two:
+        for client, serial in ((one, "A"), (two, "B")):
+            client.control("start", serial=serial, person="Ada")
+        pairs = list(
+            itertools.islice(zip(results(one, film), results(two, film, lens_is_guessed=True), strict=True), 12)
+        )
+        with pytest.raises(JiglessError, match="still open"):
+            one.control("start", serial="C", person="Ada")
+    passed, last = next(it for it, _ in pairs if it.finding.verdict == pb.VERDICT_PASS), pairs[-1]
+    assert passed.run.step == "battery" and (last[1].run.step, last[1].finding.reason) == (
+        "base",
+        pb.REASON_UNCALIBRATED,
+    )
+    assert last[0].finding.reason == pb.REASON_MISSING and "battery" in last[0].primitives.panel[0].text
+    assert types_pb2.LINE_KIND_GHOST in {lines.kind for lines in last[0].primitives.lines}
+    (picture,) = Records(kit.records_path).pictures(passed.run.id)
+    assert decode_image(picture).shape == base_photo(film)[0].shape
+
+
+def test_a_station_has_one_camera(pairing, film):
+    with Client(pairing, station="shared") as first, Client(pairing, station="shared") as second:
+        stream = results(first, film)
+        assert [next(stream).error, next(stream).error] == [None, None]
+        assert "another camera" in next(results(second, film)).error
+
+
+def test_the_keys_steer_a_run(pairing):
+    with Client(pairing, station="keys") as client:
+        keys, blank = Keys(client), np.zeros((40, 52, 3), np.uint8)
+
+        def press(text):
+            for key in text:
+                assert keys.press(SimpleNamespace(run=client.ask(blank, CAMERA.resized(52, 40)).run), key)
+            return client.ask(blank, CAMERA.resized(52, 40)).run
+
+        assert press("sQ-8\b7\rAda\r").serial == "Q-7"
+        assert press(" ").step == "base" and "camera" in keys.caption
+        assert press("oGrace\rno camera\r").steps[0].person == "Grace"
+        assert [press(key).state for key in "bpp"] == [pb.RUN_STATE_PAUSED, pb.RUN_STATE_RUNNING, pb.RUN_STATE_PAUSED]
+        assert press("aAda\x1b").state == pb.RUN_STATE_PAUSED and not keys.press(None, "q")
+
+
+def test_no_acknowledged_verdict_is_lost_to_fifty_kills(cluster, film, kit):
+    port, rng, told = cluster.ports["gateway"], random.Random(0), set()
+
+    def work(client, busy):
+        """The camera passes the base, a person overrides the battery, and both are undone, again and again."""
+        with suppress(JiglessError):
+            for result in results(client, film):
+                run = result.run
+                if run.state == pb.RUN_STATE_PAUSED:
+                    run = client.control("back" if run.steps[0].finished else "resume")
+                elif run.step != "base":
+                    told.add(("base", run.steps[0].finished))
+                    if run.step == "battery":
+                        run = client.control("override", "battery", person="Grace", reason="a test")
+                        told.add(("battery", run.steps[1].finished))
+                    client.control("back")
+                    busy.set()
+
+    with Client(Pairing.local(port), station="killed") as client:
+        number = client.control("start", serial="K", person="Ada").id
+    for _ in range(50):
+        with Client(Pairing.local(port), station="killed") as client, ThreadPoolExecutor(1) as pool:
+            working = pool.submit(work, client, busy := threading.Event())
+            try:
+                assert busy.wait(120), "the run did not resume"
+                threading.Event().wait(rng.uniform(0, 0.15))
+            finally:
+                cluster.processes["gateway"].kill()
+            working.result()
+        cluster.processes["gateway"].wait()
+        cluster.restart_ended()
+        eventually(lambda: is_serving(port))
+    records = Records(kit.records_path)
+    events = zip(records.events(number), records.pictures(number), strict=True)
+    assert len(told) >= 75 and told <= {(it.step, it.time) for it, picture in events if it.kind != "pass" or picture}
