@@ -23,7 +23,7 @@ def photograph_board(folder, count, tilt):
         turn = rotation_about(direction(2.4 * number, 0), tilt * rng.uniform(0.6, 1)) @ rotation_about(
             (0, 0, 1), rng.normal(0, 0.3)
         )
-        centre = (direction(0.9 * number, 0) * (0.25, 0.16, 0) + (0, 0, 1)) * rng.uniform(900, 1300)
+        centre = (direction(2.0 * number, 0) * (0.3, 0.22, 0) + (0, 0, 1)) * rng.uniform(800, 1100)
         points = (rays * (centre @ turn[:, 2] / (rays @ turn[:, 2]))[..., None] - centre) @ turn[:, :2]
         picture = cv2.remap(
             board,
@@ -36,7 +36,7 @@ def photograph_board(folder, count, tilt):
 
 
 def test_a_folder_of_views_gives_the_lens(tmp_path):
-    photograph_board(tmp_path, 16, 0.65)
+    photograph_board(tmp_path, 24, 0.65)
     jigless("calibrate", tmp_path / "camera.yaml", "--source", tmp_path)
     found, pixels = read_camera(tmp_path / "camera.yaml"), np.array([[150.0, 120], [400, 300], [650, 480]])
     assert found.focal == pytest.approx(TRUE.focal, rel=0.002)
@@ -44,7 +44,7 @@ def test_a_folder_of_views_gives_the_lens(tmp_path):
     assert "already exists" in jigless("calibrate", tmp_path / "camera.yaml", "--source", tmp_path, ok=False).stderr
 
 
-@pytest.mark.parametrize(("count", "tilt", "cause"), [(3, 0.6, "12 are needed"), (14, 0.03, "tilt the board")])
+@pytest.mark.parametrize(("count", "tilt", "cause"), [(3, 0.6, "12 are needed"), (24, 0.03, "tilt the board")])
 def test_poor_views_write_no_file(tmp_path, count, tilt, cause):
     photograph_board(tmp_path, count, tilt)
     assert cause in jigless("calibrate", tmp_path / "camera.yaml", "--source", tmp_path, ok=False).stderr

@@ -95,7 +95,7 @@ def test_text_in_any_script_is_shaped_and_stays_text():
         mask = decode_image(lettered(text))[..., 0]
         return mask.shape[1], int(mask.sum())
 
-    assert ink("لا")[0] < ink("ل ا")[0] - 6  # one ligature
+    assert ink("\u0644\u0627")[0] < ink("\u0644 \u0627")[0] - 6  # lam and alef are one ligature
     assert ink("क्ष")[0] < ink("कष")[0]  # one conjunct
     assert ink("一")[1] < ink("鬱")[1] / 3  # not two boxes for missing glyphs
     assert ink("<b>x</b> &")[0] > 5 * ink("x")[0] and lettered(" \u200b") == b""

@@ -103,7 +103,7 @@ def test_a_drafted_step_keeps_any_pose():
         ("relative_to: base", "relative_to: glue", 19, "with a part"),
         ("{mm: .5}", "{mm: 0}", 15, "> 0"),
         ("{mm: .5}", "{mm: .nan}", 15, "float"),
-        ("{mm: .5}", "{mm: 0,5}", 15, "unknown field"),
+        ("{mm: .5}", "{mm: 1,5}", 15, "unknown field"),
         ("[-55, 34, 29]", "[-55,5, 34, 29]", 14, "length 3"),
         ("rotation_deg", "rotation", 21, "unknown field `rotation`"),
         ("  part: post\n  position_mm: [-55", "  position_mm: [-55", 11, "needs a `part`"),

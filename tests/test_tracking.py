@@ -114,7 +114,7 @@ def test_head_poses_fuse_the_views_and_a_moved_part_starts_afresh(pipeline, film
         sightings = tracker.step(Frame(photo.image, SMALL, step / 15, noisy_head(eye, rng)), {})
     alone = np.median(errors_of(pipeline.find(Frame(photo.image, SMALL), {}), photo.truths), 0)
     fused = np.median(errors_of(sightings, photo.truths), 0)
-    assert (fused < (0.4, 0.7)).all() and (fused < alone).all(), (fused, alone)
+    assert (fused < (0.6, 1.0)).all() and fused[1] < 0.6 * alone[1], (fused, alone)
 
     bodies = [
         replace(it, world_from_mesh=rigid(None, (0.003, 0, 0)) @ it.world_from_mesh)

@@ -10,7 +10,7 @@ from jigless.geometry import Array, invert
 from jigless.parts import Part
 from jigless.procedure.deviation import Deviation
 from jigless.procedure.judge import Judge, unsure
-from jigless.procedure.seat import Seat
+from jigless.procedure.seat import PROOF_PIXELS, Seat
 from jigless.procedure.survey import Survey, reach_of
 from jigless.tracking.follower import Track
 from jigless.tracking.gauge import Gauge
@@ -64,12 +64,14 @@ class Inspector:
         }
         seat = min(findings, key=lambda it: _URGENCY[findings[it].verdict])
         later = [it for it in self.seats.values() if it not in watched]
-        objections = judge.objections([it for it in watched if it.step.id in task.passed], later)
+        earlier = [it for it in watched if it.step.id in task.passed]
+        objections = judge.objections(earlier, later, would_pass=findings[seat].verdict == pb.VERDICT_PASS)
         finding = _overall(findings[seat], objections)
         if lens_is_guessed:
             finding = unsure(pb.REASON_UNCALIBRATED, "The camera is not calibrated; run `jigless calibrate`.")
         finding.step = seat.step.id
-        if seat.reading and not lens_is_guessed and (deviation := seat.deviation()):
+        is_refuted = seat.proof()[0] < -PROOF_PIXELS  # the figures would then be those of a part that is not there
+        if seat.reading and not (lens_is_guessed or is_refuted) and (deviation := seat.deviation()):
             finding.deviation.CopyFrom(deviation.message())
         if finding.verdict == pb.VERDICT_PASS and judge.unseen:
             finding.message = f"Hidden, so not checked again: {', '.join(judge.unseen)}."

@@ -14,6 +14,7 @@ from jigless.procedure.survey import Survey, reach_of
 from jigless.tracking.cover import Cover
 from jigless.tracking.follower import Track
 from jigless.tracking.gauge import Reading
+from jigless.tracking.lines import IN_SIGHT
 from jigless.tracking.pyramid import Pyramid
 from jigless.v1 import procedure_pb2 as pb
 
@@ -25,7 +26,7 @@ _FAIL_SIGMAS, _DISTURBED_SIGMAS = 1.0, 1.5
 _RECHECK_LIMIT, _RECHECK_SIGMAS = 1.5, 2.5
 _REVERSED_DEGREES = 120
 _GOOD_SPREAD, _SMALL_PIXELS = np.radians(30), 90
-_MOST_PROBED = 12
+_PRESENT_SHARE = 0.42  # of the edges at a target, for a part that no search has found to be suspected there
 
 
 def failed(reason: pb.Reason, message: str) -> pb.Finding:
@@ -63,22 +64,21 @@ class Judge:
             return unsure(pb.REASON_NOT_IN_VIEW, f"Give a clear view of {name}, hands away.")
         if self._time - seat.still_since < _STILL_SECONDS:
             return unsure(pb.REASON_MOVING, f"Let go of {name}.")
-        if (deviation := seat.deviation()) and (deviation.bounds(SIGMAS_95) > limits(seat.tolerance)).any():
+        if (deviation := seat.deviation()) and not (deviation.bounds(SIGMAS_95) <= limits(seat.tolerance)).all():
             return self._advice(seat, deviation)
         for doubted in (seat, *([] if self._survey.is_anchored else [base])):
-            if (proof := doubted.proof())[0] < PROOF_PIXELS and proof[1]:
+            if not (proof := doubted.proof())[0] >= PROOF_PIXELS and proof[1]:
                 rival = "turned round" if proof[1].part is doubted.part else proof[1].part.name
                 return unsure(pb.REASON_AMBIGUOUS, f"Look from another side: {doubted.part.name} could be {rival}.")
         return pb.Finding(verdict=pb.VERDICT_PASS)
 
-    def objections(self, earlier: Sequence[Seat], later: Sequence[Seat]) -> list[pb.Finding]:
+    def objections(self, earlier: Sequence[Seat], later: Sequence[Seat], would_pass: bool) -> list[pb.Finding]:
         """To finishing any step now, from the parts that have passed and those that are not due."""
         if self._survey.camera_from_assembly is None:
             return []
         others = [seat for seat in earlier if seat is not self._survey.base]
-        findings = [*map(self._recheck, others), *map(self._premature, later[:_MOST_PROBED], [True] * _MOST_PROBED)]
-        findings += [self._premature(seat, probes=False) for seat in later[_MOST_PROBED:]]
-        if others and not self._survey.is_anchored:
+        findings = [*map(self._recheck, others), *(self._premature(seat, would_pass) for seat in later)]
+        if not self._survey.is_oriented:
             findings.append(unsure(pb.REASON_NOT_IN_VIEW, "Bring the parts that are already fitted into view."))
         return [finding for finding in findings if finding]
 
@@ -123,17 +123,17 @@ class Judge:
         if (probe := self._probe(seat)).in_sight < _LEAST_IN_SIGHT:
             self.unseen.append(seat.step.id)
             return None
-        if not seat.track and self._is_absent(seat, probe):
+        if not seat.track and self._is_absent(seat, probe) and self._is_seen_through(seat):
             return failed(pb.REASON_DISTURBED, f"An earlier part has moved. {name} is not in its place.")
         if seat.reading and deviation:
             return self._advice(seat, deviation)
         return unsure(pb.REASON_NOT_IN_VIEW, f"Give a clear view of {name} too, hands away.")
 
-    def _premature(self, seat: Seat, probes: bool) -> pb.Finding | None:
+    def _premature(self, seat: Seat, would_pass: bool) -> pb.Finding | None:
         if seat.track and self._lookalikes.are_alike(seat.track.gauge.part, seat.part):
             if self._time - seat.changed_at > _STILL_SECONDS and seat.track.still_frames > 1:
                 return failed(pb.REASON_OUT_OF_ORDER, f"{seat.part.name} is fitted too early; take it off.")
-        elif not (probes and self._shows(seat, self._probe(seat, alone=True))):
+        elif not (would_pass and self._shows(seat, self._probe(seat))):
             return None
         return unsure(pb.REASON_AMBIGUOUS, f"Keep the place for {seat.part.name} clear.")
 
@@ -147,12 +147,10 @@ class Judge:
             return unsure(pb.REASON_TOO_FAR, f"Move closer to {name}.")
         return unsure(pb.REASON_ONE_DIRECTION, f"Look at {name} from the side, or turn the assembly.")
 
-    def _probe(self, seat: Seat, alone: bool = False) -> Reading:
+    def _probe(self, seat: Seat) -> Reading:
         """What the picture shows at the target. It can hold a step back, and never pass one."""
         assert self._survey.camera_from_assembly is not None
         pose = self._survey.camera_from_assembly @ seat.target
-        if alone:
-            return seat.gauge.measure(self._pyramid, pose, far=True)
         others = [it for it in self._bodies if not (seat.track and it is seat.track.found)]
         cover = Cover([Placement(seat.part, pose @ seat.gauge.centre_from_part), *others])
         return seat.gauge.measure(self._pyramid, pose, partial(cover.shown, 0, pose), far=True)
@@ -160,7 +158,18 @@ class Judge:
     def _shows(self, seat: Seat, probe: Reading) -> bool:
         assert self._survey.camera_from_assembly is not None
         place = (invert(self._survey.camera_from_assembly) @ probe.camera_from_centre)[:3, 3]
-        return bool(probe.share > _LEAST_SHARE and np.linalg.norm(place - seat.target[:3, 3]) < reach_of(seat))
+        is_near = np.linalg.norm(place - seat.target[:3, 3]) < reach_of(seat)
+        return bool(is_near and probe.share > _PRESENT_SHARE and probe.in_sight > _LEAST_IN_SIGHT)
+
+    def _is_seen_through(self, seat: Seat) -> bool:
+        """Whether edges of the base that the part would hide are plain to see, as they are not behind a hand."""
+        base, frame = self._survey.base.track, self._survey.camera_from_assembly
+        assert base and frame is not None
+        cover = Cover([base.found, Placement(seat.part, frame @ seat.target @ seat.gauge.centre_from_part)])
+        lines, support, _ = base.gauge.edges_at(
+            self._pyramid, base.pose, lambda points: base.shown(points) & ~cover.shown(0, base.pose, points)
+        )
+        return bool(support.sum() > _LEAST_SHARE * (lines[:, IN_SIGHT].sum() + 4))
 
     def _is_absent(self, seat: Seat, probe: Reading) -> bool:
         base = self._survey.base

@@ -27,7 +27,13 @@ class Survey:
         self._ways = gauge.centre_from_part @ gauge.part.symmetries.transforms(720) @ gauge.part_from_centre
         self._ways, self._way = self._ways @ invert(self.base.target), 0
         self.camera_from_assembly: Array | None = None
-        self.is_anchored = False  # parts that are done bear out which way round the base is
+        # Whether parts that are done and in view rule out the base's look-alikes, and its other equal poses.
+        self.is_anchored = self.is_oriented = False
+        placed = self.base.target @ gauge.centre_from_part
+        turns = ([it.pose for it in lookalikes.of(gauge.part)], gauge.part.symmetries.transforms(5)[1:])
+        self._against_lookalikes, self._against_turns = (
+            [self._steps_moved_by(placed @ turn @ invert(placed)) for turn in own] for own in turns
+        )
 
     def update(self, tracks: Sequence[Track], done: Collection[str], time: float) -> None:
         free, base = [it for it in tracks if it.state != "lost"], self.base
@@ -42,7 +48,9 @@ class Survey:
             sitting = self._seated([it for it in free if it is not track], done)
         for seat in list(self._seats.values())[1:]:
             seat.hold(sitting.get(seat), time)
-        self.is_anchored = any(seat.step.id in done for seat in sitting)
+        witnesses = {seat.step.id for seat in sitting if seat.step.id in done}
+        self.is_anchored = all(steps & witnesses for steps in self._against_lookalikes)
+        self.is_oriented = all(steps & witnesses or steps.isdisjoint(done) for steps in self._against_turns)
 
     def places_of(self, steps: Collection[str], tracks: Sequence[Track]) -> list[Placement]:
         """Where those steps' parts should be. The base is often half hidden, so its place comes from the others."""
@@ -68,6 +76,8 @@ class Survey:
             return None
         if not other.reading or other.reading.share < _LEAST_REFERENCE_SHARE:
             return None
+        if not other.is_as_tracked and other.proof()[0] < 0:
+            return None
         pose, sights = other.sights[0].pose, other.sights
         if other is self.base:
             centre_from_assembly = self._ways[self._way]
@@ -78,6 +88,19 @@ class Survey:
             axis = np.append(pose[:3, :3] @ unit(spin.axis), np.zeros(3))
             sights = [replace(it, information=it.information + 1e5 * np.outer(axis, axis)) for it in sights]
         return Reference(other.track, sights, centre_from_assembly)
+
+    def _steps_moved_by(self, turn: Array) -> set[str]:
+        """Those whose part, if the whole assembly were turned so, would be in no place for its kind."""
+        seats = list(self._seats.values())[1:]
+        places = np.array([seat.target[:, 3] for seat in seats]).reshape(-1, 4)
+        gaps = np.linalg.norm((places @ turn.T)[:, None] - places, axis=2)
+        return {
+            seat.step.id
+            for seat, row in zip(seats, gaps, strict=True)
+            if not any(
+                self._lookalikes.are_alike(seat.part, seats[it].part) for it in np.flatnonzero(row < 2 * reach_of(seat))
+            )
+        }
 
     def _as_base(self, track: Track) -> Array:
         return self._lookalikes.as_part(track.found, self.base.part) @ self.base.gauge.part_from_centre

@@ -19,7 +19,7 @@ from jigless.tracking.rivals import Tracing
 from jigless.tracking.search import Search
 
 # Log odds per unit of the difference in each of `_Trial.cues_against`. `scripts/fit_cues.py` fits them.
-RIVAL_WEIGHTS = np.array([1.6, -0.6, 1.2, 0.8, 3.0])
+RIVAL_WEIGHTS = np.array([1.0, -0.45, 1.2, 0.6, 3.3])
 _CLEAR_ODDS = 4.0
 _HOPELESS_ODDS = -9.0
 _MOST_TRACED = 6

@@ -24,7 +24,7 @@ _SHAKE_TURNS = Rotation.from_rotvec(_rng.normal(0, 0.13, (24, 3))).as_matrix().r
 _SHAKE_SHIFTS = _rng.normal(0, (0.05, 0.05, 0.04), (2, 12, 3))
 
 # How much each of a fit's cues says for it against other fits of its box, in log odds; see `_cues`.
-CUE_WEIGHTS = np.array([1.22, -1.04, -0.42, -0.45, 0.05, 3.76, -3.59, 1.07, 1.56, 0.08, -1.26, 4.74])
+CUE_WEIGHTS = np.array([1.56, -1.62, -0.03, -1.35, 0.25, 3.09, -3.07, 0.94, 1.48, 0.41, -0.5, 5.06])
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,24 +9,24 @@ from jigless.proposals import Candidate
 from jigless.tracking.fitter import exact_share
 from jigless.tracking.search import Search
 
-LEAST_SCORE = 0.4
+LEAST_SCORE = 0.65
 # Log odds per unit of each cue. `scripts/fit_cues.py` fits these and the search's weights on rendered scenes.
 SCORE_WEIGHTS = {
-    "constant": -7.77,
-    "detector_odds": 0.51,
-    "part_odds": 0.79,
-    "rotation_likelihood": 0.39,
-    "exact_share": 3.78,
-    "box_agreement": 1.54,
-    "traceless_share": -0.53,
-    "hidden_share": 2.09,
-    "log_exact_length": 0.24,
-    "root_unexplained": -1.56,
-    "lead": 3.05,
-    "log_box_size": -0.02,
-    "crop_odds": -0.08,
-    "patch_agreement": 5.28,
-    "patch_confidence": -0.98,
+    "constant": -6.9,
+    "detector_odds": 0.47,
+    "part_odds": 0.82,
+    "rotation_likelihood": 0.03,
+    "exact_share": 2.93,
+    "box_agreement": 2.33,
+    "traceless_share": 1.05,
+    "hidden_share": 1.61,
+    "log_exact_length": 0.5,
+    "root_unexplained": -2.14,
+    "lead": 0.9,
+    "log_box_size": 0.03,
+    "crop_odds": -0.07,
+    "patch_agreement": 3.75,
+    "patch_confidence": -0.28,
 }
 
 

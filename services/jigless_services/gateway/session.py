@@ -100,11 +100,11 @@ class Session:
         response.sightings.extend(located.sightings)
         response.lost_tracks.extend(located.lost_tracks)
         response.stage_seconds.update(located.stage_seconds)
-        finding = located.finding if located.finding.verdict else None
-        panel = station.panel(finding if station.run is run else None) if station else []
-        job.drawing = AnnotateRequest(sightings=located.sightings, guidance=located.guidance, panel=panel)
-        if station and run and finding and await self._record(job, station, run, task, finding):
-            response.finding.CopyFrom(finding)
+        job.drawing = AnnotateRequest(sightings=located.sightings, guidance=located.guidance)
+        if station and run and located.finding.verdict and await self._record(job, station, run, task, located.finding):
+            response.finding.CopyFrom(located.finding)
+        if station:
+            job.drawing.panel.extend(station.panel(response.finding if response.HasField("finding") else None))
         return True
 
     async def _record(
@@ -112,11 +112,13 @@ class Session:
     ) -> bool:
         """Returns whether the finding may be told: a pass only once it is on disk."""
         if run.is_news(finding):
-            drawn = await self._overlay.ask(_with_frame(job))
+            (evidence := _with_frame(job)).panel.extend(station.panel(finding))
+            drawn = await self._overlay.ask(evidence)
             async with station.turn:
                 if station.run is run and run.task == task and run.is_news(finding):
                     await station.record(partial(run.take, finding, drawn.annotated.data))
                     VERDICTS.labels(run.events[-1].kind, run.events[-1].reason).inc()
+                    station.passed_at = time.monotonic()
                     return True
         return finding.verdict != procedure_pb2.VERDICT_PASS and run.task == task
 

@@ -1,6 +1,7 @@
 """Stations: each is a bench with one camera and one run. Nothing is acknowledged before it is on disk."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from jigless_services.streams import Unavailable
 MAX_STATIONS = 200
 _LIVE_SECONDS = 2.0
 _WATCHED_SECONDS = 3.0
+_PRAISE_SECONDS = 2.0
 _PAGE = 50
 _COLOURS = {procedure_pb2.VERDICT_PASS: 0x3DDC84, procedure_pb2.VERDICT_FAIL: 0xFF6B6B}
 _NEUTRAL, _DOUBT = 0xAEB6C4, 0xFFC857
@@ -37,7 +39,7 @@ class Station:
         self.glimpse: Glimpse | None = None
         self.picture, self.new_picture = b"", asyncio.Condition()
         self._camera: object = None
-        self._heard_at = self._watched_at = -_WATCHED_SECONDS - _LIVE_SECONDS
+        self._heard_at = self._watched_at = self.passed_at = -math.inf
 
     @property
     def live_glimpse(self) -> Glimpse | None:
@@ -90,6 +92,12 @@ class Station:
             is_waiting = finding.reason == procedure_pb2.REASON_MISSING
             text = "Pass" if finding.verdict == procedure_pb2.VERDICT_PASS else finding.message
             lines.append((text, _NEUTRAL if is_waiting else _COLOURS.get(finding.verdict, _DOUBT)))
+        if (
+            time.monotonic() - self.passed_at < _PRAISE_SECONDS
+            and (last := self.run.events[-1:])
+            and last[0].kind == "pass"
+        ):
+            lines.append((f"{last[0].step} passed", _COLOURS[procedure_pb2.VERDICT_PASS]))
         return [types_pb2.Label(text=text, colour=colour) for text, colour in lines]
 
     def message(self) -> pb.Station:

@@ -10,7 +10,8 @@ from functools import cache
 import numpy as np
 import trimesh
 
-from jigless.datasets import Dataset, LabelledFrame
+from jigless.cad.lookalikes import Lookalikes
+from jigless.datasets import Dataset, Label, LabelledFrame
 from jigless.frame import Frame, Sighting
 from jigless.geometry import Array
 from jigless.parts import Part
@@ -51,6 +52,7 @@ class Evaluation:
         self.outcomes = tally.outcomes
         self._distances = {outcome: _distances(outcome) for outcome in self.outcomes if outcome.label}
         boxes = [(result.sightings, result.labelled.labels) for result in self.frames]
+        self._shapes = _tally_of_shapes(parts, boxes, least_visible)
         self._precisions = average_precisions(boxes, [part.id for part in parts], least_visible)
 
     def figures(self) -> dict[str, object]:
@@ -69,6 +71,7 @@ class Evaluation:
             "least_visible": self.least_visible,
             "median_ms": round(1000 * float(np.median([result.seconds for result in self.frames])), 1),
             "overall": self._all_figures(self.parts),
+            "lookalikes_as_one": {name: self._shapes[name] for name in ("precision", "recall")},
             "by_part": {part.name: self._all_figures([part]) for part in self.parts},
             "by_size": {
                 name: {key: it for key, it in band.items() if key != "precision"} for name, band in bands.items()
@@ -103,6 +106,18 @@ class Evaluation:
                 figures["bop_ar"] = sum(figures[f"recall_{name}"] for name in metrics) / 3
         own = self._pose_figures([outcome for outcome in self.outcomes if outcome.part in parts])
         return own | {name: round(float(figure), 3) for name, figure in figures.items()}
+
+
+def _tally_of_shapes(
+    parts: Sequence[Part], frames: Sequence[tuple[list[Sighting], list[Label]]], least_visible: float
+) -> Figures:
+    """A single picture often cannot tell look-alikes apart; this shows how much of a shortfall is that."""
+    lookalikes, tally = Lookalikes(parts), Tally(parts, least_visible)
+    shape = {part.id: lookalikes.stand_in(part).part.id for part in parts}
+    for sightings, labels in frames:
+        found = [replace(it, part_id=shape[it.part_id]) for it in sightings]
+        tally.add(found, [replace(it, part_id=shape[it.part_id]) for it in labels])
+    return tally.summary()
 
 
 @cache
