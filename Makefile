@@ -5,15 +5,30 @@ CPU_TORCH := torch==2.13.0+cpu
 PROTOC = $(BIN)/python -m grpc_tools.protoc -I protos --python_out=$(1) --pyi_out=$(1) --grpc_python_out=$(1) \
 	protos/jigless/v1/*.proto
 
+CMAKE = scripts/system-packages cmake g++ libcli11-dev libepoxy-dev libglfw3-dev libglm-dev libgrpc++-dev libgtest-dev \
+	libprotobuf-dev libstb-dev libturbojpeg0-dev nlohmann-json3-dev pkg-config protobuf-compiler protobuf-compiler-grpc \
+	&& cmake -S clients/varjo -B $(1) $(2) && cmake --build $(1) --parallel $$(nproc)
 TRAIN_KIT = $(BIN)/jigless train demo --scenes 28000 --out jigless/kit/demo/model
 
-.PHONY: demo test lint stubs kit weights
+.PHONY: demo test test-varjo varjo lint stubs kit weights
 
 demo: .venv/host.stamp
 	$(BIN)/jigless demo
 
-test: lint
+test: lint build/varjo-checked
 	$(BIN)/pytest
+
+test-varjo: build/varjo-checked
+	$(BIN)/pytest tests/test_varjo.py
+
+varjo:
+	$(call CMAKE,build/varjo,-DCMAKE_BUILD_TYPE=Release)
+
+# CMake knows what is stale.
+.PHONY: build/varjo-checked
+build/varjo-checked: .venv/dev.stamp
+	$(call CMAKE,$@,-DJIGLESS_SANITIZE=ON -DJIGLESS_TESTS=ON)
+	clang-format --dry-run --Werror clients/varjo/*/*.?pp
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check
@@ -47,7 +62,7 @@ weights: .venv/host.stamp
 	touch $@
 
 .venv/dev.stamp: .venv/host.stamp
-	scripts/system-packages chromium g++ iproute2 libxfixes3 libxi6 libxkbcommon0 libxrender1 xauth xvfb
+	scripts/system-packages chromium clang-format g++ iproute2 libxfixes3 libxi6 libxkbcommon0 libxrender1 xauth xdotool xvfb
 	scripts/check-tools
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

@@ -63,3 +63,16 @@ def convert(
     with new_folder(out) as draft:
         CONVERTERS[to](splits, names, dataset / "models", draft)
     typer.echo(out)
+
+
+def simulate_headset(
+    workspace: WorkspaceName,
+    out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    seconds: Annotated[float, typer.Option(min=0.05, max=120, help="It takes 34 MB a second.")] = 4,
+) -> None:
+    """Render the parts as a Varjo XR-4 would record them, for `jigless-varjo --replay`."""
+    from jigless.workspace import Workspace
+    from jigless_datagen.headset import write_recording
+
+    write_recording(Workspace.open(workspace), out, seconds)
+    typer.echo(out)

@@ -21,9 +21,9 @@ from jigless.v1 import procedure_pb2 as pb
 _STILL_SECONDS = 0.55
 _ABSENT_SECONDS = 1.1  # several searches, any of which would have found a part that is there
 _LEAST_SCORE, _LEAST_SHARE, _LEAST_IN_SIGHT = 0.6, 0.3, 0.45
-_FAIL_SIGMAS, _DISTURBED_SIGMAS = 1.0, 1.5
+_FAIL_SIGMAS, _DISTURBED_SIGMAS = 1.3, 2.0
 # An earlier part has passed before, so it need only be shown not to be half as far out again as is allowed.
-_RECHECK_LIMIT, _RECHECK_SIGMAS = 1.5, 2.5
+_RECHECK_LIMIT, _RECHECK_SIGMAS = 1.5, 3.0
 _REVERSED_DEGREES = 120
 _GOOD_SPREAD, _SMALL_PIXELS = np.radians(30), 90
 _PRESENT_SHARE = 0.42  # of the edges at a target, for a part that no search has found to be suspected there

@@ -19,7 +19,7 @@ from jigless.tracking.rivals import Tracing
 from jigless.tracking.world import levers
 
 PROOF_PIXELS = 6.0  # of edge, that rule a look-alike out
-_MOVED_CHI_SQUARE = 30
+_MOVED_CHI_SQUARE = 40
 _LONGEST_GAP_SECONDS = 0.6  # a part that was out of sight for longer may have been moved or swapped
 _MEMORY_SECONDS = 8.0
 # The track's support that a fit from the target needs: to replace it, to do so once it has passed, and to cast doubt.
@@ -152,7 +152,7 @@ class Seat:
     def deviation(self) -> Deviation | None:
         if not self.views:
             return None
-        covariance = self.views.covariance * max(self.views.misfit / 5, 1)
+        covariance = self.views.covariance * max(self.views.misfit / 6, 1)
         return Deviation.between(
             self.part, self.gauge.nearest_equivalent(self.views.pose, self.target), self.target, covariance
         )

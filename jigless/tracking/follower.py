@@ -19,9 +19,9 @@ from jigless.tracking.world import in_camera, locate_camera
 
 _GOOD, _DOUBTFUL, _LOST = 0.85, 0.65, 0.4  # of a track's usual hold on the picture
 _LEAST_IN_SIGHT = 0.12
-_MOVED_CHI_SQUARE = 35
+_MOVED_CHI_SQUARE = 45
 _SETTLED_FRAMES = 4
-_JITTER_CHI_SQUARE = 4.0
+_JITTER_CHI_SQUARE = 5.0
 # Edges have local optima that hold a pose for good, so shaken copies of it compete now and then.
 _CHALLENGE_PERIOD, _CHALLENGERS, _OUTDONE = 0.3, 4, 1.08
 _SHAKE_SIGMAS = (0.06, 0.06, 0.06, 0.03, 0.03, 0.03)

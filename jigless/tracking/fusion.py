@@ -17,7 +17,7 @@ from jigless.tracking.pyramid import Pyramid
 _SAME_DIRECTION = np.cos(np.radians(5))
 _MEMORY_FRAMES = 12
 _MOST_DIRECTIONS = 40
-_SHARED_ERROR = 0.25  # n directions count as n ** (1 - this), since light and shape mislead them all alike
+_MOST_INDEPENDENT = 30  # directions, however many there are, since light and shape mislead them all alike
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +93,7 @@ class Views:
             self._directions, self.times, self._offsets, self._informations, self._slopes = (
                 np.concatenate([table, [row]]) for table, row in zip(tables, (direction, time, *rows), strict=True)
             )
-        weight = len(self._counts) ** -_SHARED_ERROR
+        weight = 1 / (1 + (len(self._counts) - 1) / _MOST_INDEPENDENT)
         unknowns, self.joint_covariance, self.misfit = _fused(
             self._offsets, self._informations, self._slopes, self._stiffness, weight
         )
@@ -162,7 +162,7 @@ def _fused(
             design[:, 6:] = slopes[view]
             weighted, gap = informations[view] @ design, offsets[view] - design @ unknowns
             square = gap @ informations[view] @ gap if round_ else 0.0
-            trust, misfit = weight / (1 + square / 12), misfit + square / len(offsets)
+            trust, misfit = weight / (1 + square / 16), misfit + square / len(offsets)
             normal += trust * (design.T @ weighted)
             pull += trust * (offsets[view] @ weighted)
         for index in range(6, size):

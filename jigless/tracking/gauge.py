@@ -28,7 +28,7 @@ _PASSES = ((128, 11, _COARSE_SIGMAS), (128, 5, _COARSE_SIGMAS[2:]), (_MEASURED_P
 _SIZE_SIGMA_M, _FOCAL_SIGMA = 0.0001, 0.002
 _THICKNESS_SIGMA = 0.0001
 # Neighbouring points of an edge err together, so all of a part's edges count as this many independent ones.
-_INDEPENDENT_EDGES, _LEAST_EDGE_SIGMA = 18, 0.15
+_INDEPENDENT_EDGES, _LEAST_EDGE_SIGMA = 24, 0.15
 _VAGUE = np.eye(6)  # a radian and a metre, for what the picture leaves open
 
 
