@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import typer
@@ -36,7 +37,12 @@ def main(workspace: str = "demo", frames: int = 100, seed: int = 2027, photos: P
     """Prints a line of JSON per camera. With --photos, also counts the parts reported in photos that hold none."""
     opened, rng = Workspace.open(workspace), np.random.default_rng(seed)
     sampler = SceneSampler(opened, seed)
-    with Cluster(workspace) as cluster, Client(Pairing.local(cluster.ports["gateway"])) as client:
+    scratch = TemporaryDirectory()
+    with (
+        scratch,
+        Cluster(workspace, records=Path(scratch.name, "records.sqlite")) as cluster,
+        Client(Pairing.local(cluster.ports["gateway"])) as client,
+    ):
         if photos:
             images = map(read_image, list_images(photos))
             results = [client.ask(it, Camera.centred(it.shape[1], it.shape[0], 0.9 * max(it.shape))) for it in images]

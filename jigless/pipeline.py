@@ -28,7 +28,7 @@ from jigless.tracking.identity import identified
 from jigless.tracking.pyramid import Pyramid
 from jigless.tracking.rivals import Tracing
 from jigless.tracking.search import Search
-from jigless.tracking.verification import LEAST_SCORE, score, score_cues
+from jigless.tracking.verification import LEAST_SCORE, LEAST_SCORE_ALONE, score, score_cues
 from jigless.workspace import Workspace
 
 _SURE_SCORE = 0.9
@@ -84,6 +84,8 @@ class Pipeline:
 
         examine(tracked, with_boxes=True)
         examine(expected_parts(self._assembly, [it for it in kept if it.score > _SURE_SCORE]), with_boxes=False)
+        if not (tracked or any(found.score >= LEAST_SCORE_ALONE for found in kept)):
+            return []
         with timed(timings, "align"):
             cover = Cover(list(kept))
             measured = [

@@ -14,19 +14,31 @@ T = TypeVar("T")
 MAX_BYTES = 8_000_000
 _COMPLAINT = re.compile(r"(?s)(.*?)(?: - within `([^`]*)`)?(?: - at `(?:key` in `)?\$([^`]*)`)?")
 _LOOSE_NUMBER = re.compile(r"([-+]?(\d+\.|\.\d+)|\+\d+\.\d+)([eE][-+]?\d+)?")  # 1. and .5 and +0.5
+_TEXT_KEYS = ("id", "name", "part", "revision", "instruction", "relative_to", "after", "mesh")  # where 1. stays 1.
 
 
 class _Loader(yaml.BaseLoader):
     """Leaves scalars as text for the schema to type, so that a part named `no` or `007` keeps its name."""
 
+    def __init__(self, stream: str) -> None:
+        super().__init__(stream)
+        self._texts: set[yaml.Node] = set()
+
     def construct_scalar(self, node: Any) -> Any:
-        text = super().construct_scalar(node)
-        return repr(float(text)) if not node.style and _LOOSE_NUMBER.fullmatch(text) else text
+        try:  # JSON tools write an emoji as two escapes
+            text = super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError as error:
+            raise yaml.MarkedYAMLError(problem="half a character", problem_mark=node.start_mark) from error
+        is_number = not node.style and node not in self._texts and _LOOSE_NUMBER.fullmatch(text)
+        return repr(float(text)) if is_number else text
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         if repeated := [key for key, count in keys.items() if count > 1]:
             raise yaml.MarkedYAMLError(problem=f"`{repeated[0]}` is given twice", problem_mark=node.start_mark)
+        for key, value in node.value:
+            if key.value in _TEXT_KEYS:
+                self._texts.update(value.value if isinstance(value, yaml.SequenceNode) else [value])
         return super().construct_mapping(node, deep)
 
 

@@ -137,7 +137,7 @@ def test_a_square_plate_is_near_symmetric_by_quarter_turns_only():
 
 
 def test_a_scan_keeps_its_colours_and_is_drawn_in_them(tmp_path):
-    ball = trimesh.creation.icosphere(3, 30)
+    ball = trimesh.creation.box((60, 40, 20)).subdivide_to_size(1.5)
     ball.visual.vertex_colors = np.column_stack(
         [128 + 4 * ball.vertices[:, 0], 0 * ball.vertices[:, 0], 128 - 4 * ball.vertices[:, 0]]
     ).astype(np.uint8)

@@ -90,7 +90,7 @@ def copy(tmp_path):
         ("id: 2", "id: 1", "2 parts have the id 1"),
         ("meshes/post.ply", "meshes/gone.ply", "gone.ply"),
         ("meshes/post.ply", "print/post.stl", "in metres"),
-        ("name: post", "name: pillar", "'post', which parts.yaml lacks"),
+        ("name: post", "name: pillar", "line 18: parts.yaml has no part 'post'"),
     ],
 )
 def test_mistakes_in_a_workspace_are_named(copy, old, new, cause):

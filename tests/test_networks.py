@@ -73,7 +73,7 @@ def test_a_model_survives_saving_and_notices_damage(kit, tmp_path, monkeypatch):
     for _ in range(2):
         (model := Model(ModelConfig.of("default", 420, kit.parts))).save(tmp_path, {})
     shards = list(tmp_path.glob("*.safetensors"))
-    assert len(shards) == 3 and all(shard.stat().st_size < 5_100_000 for shard in shards)
+    assert len(shards) == 4 and all(shard.stat().st_size < 5_100_000 for shard in shards)
     image = torch.randint(256, (1, 64, 96, 3), dtype=torch.uint8)
     loaded = Model.load(tmp_path).for_inference(torch.device("cpu"))
     assert torch.allclose(loaded.look(image)[1], model.eval().look(image)[1], atol=1e-3)

@@ -69,7 +69,9 @@ def run(opened, records):
 
 def finding(step, verdict="PASS", reason="UNSPECIFIED"):
     deviation = pb.Deviation(mm=0.4, deg=0.2, mm_at_most=0.9, deg_at_most=0.7)
-    return pb.Finding(step=step, verdict=f"VERDICT_{verdict}", reason=f"REASON_{reason}", deviation=deviation)
+    return pb.Finding(
+        step=step, verdict=f"VERDICT_{verdict}", reason=f"REASON_{reason}", message=reason, deviation=deviation
+    )
 
 
 def test_targets_tolerances_and_order(opened):
@@ -132,6 +134,25 @@ def test_how_the_files_were_saved_changes_nothing(opened, save):
     assert (
         opened(save(PROCEDURE)).procedure_version == version != opened(PROCEDURE.replace("1.5", "2")).procedure_version
     )
+
+
+def test_text_that_looks_like_a_number_is_kept_as_typed(opened):
+    typed = PROCEDURE.replace("glue", "1.").replace("name: Ünit", 'name: "\\ud83d\\ude00"\nrevision: .10')
+    procedure = opened(typed).procedure
+    assert (procedure.name, procedure.revision, procedure.steps[1].id, procedure.steps[3].after) == (
+        "😀",
+        ".10",
+        "1.",
+        ("1.",),
+    )
+
+
+def test_a_fault_elsewhere_holds_up_a_manual_step(run):
+    run.take(finding("base"), b"jpeg")
+    fault = finding("glue", "FAIL", "OUT_OF_ORDER")
+    assert run.is_news(fault)
+    with pytest.raises(JiglessError, match="Put that right"):
+        run.confirm("glue", fault, None)
 
 
 def test_corrections_are_in_the_viewers_words(parts):

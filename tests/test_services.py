@@ -218,6 +218,7 @@ def test_an_opened_gateway_needs_tls_and_the_token_and_stops_cleanly(bench_photo
         f"--port={port}",
         f"--metrics-port={metrics_port % 9000 + 10000}",
         "--host=127.0.0.2",
+        f"--records={tmp_path / 'records.sqlite'}",
         f"--console-port={console_port}",
     ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -7,7 +8,9 @@ from conftest import shoot
 from jigless.camera import Camera
 from jigless.frame import Frame
 from jigless.geometry import direction, look_at, rigid, rotation_about
+from jigless.parts import Placement
 from jigless.procedure.inspector import Inspector
+from jigless.procedure.steps import Procedure, Step, Tolerance
 from jigless.rendering.stage import Body
 from jigless.solids import block, to_mesh
 from jigless.tracking.tracker import Tracker
@@ -27,7 +30,7 @@ def check(kit, pipeline, film):
 
     def findings(step, changes=None, azimuth=-1.2, sweep=0.8, extra=(), **options):
         names, changes = list(kit.placements), changes or {}
-        ends, done = dict(zip(names, film.ends, strict=True)), names[: names.index(step)]
+        ends, done = dict(zip(names, film.ends, strict=True)), names[: [*names, step].index(step)]
         poses = [
             ends[change]
             if isinstance(change := changes.get(name, np.eye(4)), str)
@@ -86,6 +89,16 @@ def test_a_fault_is_named(check, step, changes, reason):
     assert (finding.verdict, pb.Reason.Name(finding.reason)) == (pb.VERDICT_FAIL, f"REASON_{reason}"), finding
 
 
+def test_a_part_knocked_off_is_not_excused_as_hidden_behind_itself(check):
+    knocked = rigid(None, 0.03 * direction(-0.8, 0.75))
+    assert check("post_1", {"battery": knocked}, sweep=0.7).verdict != pb.VERDICT_PASS
+
+
+def test_a_part_that_moves_during_a_manual_step_is_named(check):
+    finding = check("spin", {"wheel": moved(5)})
+    assert (finding.step, finding.reason) == ("spin", pb.REASON_DISTURBED)
+
+
 def test_posts_pass_in_any_order(check):
     assert check("post_1", {"post_1": AWAY, "post_3": moved()}).step == "post_3"
 
@@ -103,3 +116,27 @@ def test_a_covered_window_does_not_pass_either_bracket(check, film, kit):
 
 def test_a_guessed_lens_passes_nothing(check):
     assert check("base", lens_is_guessed=True).reason == pb.REASON_UNCALIBRATED
+
+
+@pytest.mark.parametrize("first", ["wheel", "post"])
+@pytest.mark.parametrize(("mistake", "verdict"), [(moved(), pb.VERDICT_PASS), (moved(4), pb.VERDICT_FAIL)])
+def test_a_symmetric_first_part_takes_its_direction_from_the_next(kit, pipeline, film, parts, first, mistake, verdict):
+    steps = (
+        Step("a", "Lay it down.", first, position_mm=(0, 0, 23)),
+        Step("b", "Fit it.", "battery", position_mm=(50, 0, 0)),
+    )
+    procedure = Procedure(1, tolerance=Tolerance(2, 4), steps=steps)
+    placements = {it.id: Placement(parts[it.part], procedure.poses()[it.id]) for it in steps}
+    inspector = Inspector(
+        SimpleNamespace(procedure=procedure, placements=placements), pipeline.gauges, pipeline.lookalikes
+    )
+    poses = [moved(degrees=90) @ placements["a"].pose, moved(degrees=90) @ placements["b"].pose @ mistake]
+    bodies = [Body(it.part.mesh, pose, part=it.part) for it, pose in zip(placements.values(), poses, strict=True)]
+    tracker, verdicts = Tracker(pipeline), set()
+    for seconds in np.arange(0, 2.01, 0.2):
+        scene = film.staged([AWAY] * 11, look_at(0.27 * direction(-0.6 + 0.5 * seconds, 0.7), (0, 0.025, 0.02)))
+        tracker.step(
+            Frame(shoot(replace(scene, bodies=[*bodies, scene.bodies[-1]]), CAMERA).image, CAMERA, seconds), {}
+        )
+        verdicts.add(inspector.look(tracker, pb.Task(passed=["a"]))[0].verdict)
+    assert verdicts == {pb.VERDICT_CANNOT_TELL, verdict}

@@ -1,5 +1,6 @@
 """From one camera's tracks to a verdict on the step in hand. In doubt it says that it cannot tell."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -10,7 +11,7 @@ from jigless.geometry import Array, invert
 from jigless.parts import Part
 from jigless.procedure.deviation import Deviation
 from jigless.procedure.judge import Judge, unsure
-from jigless.procedure.seat import PROOF_PIXELS, Seat
+from jigless.procedure.seat import LONGEST_GAP_SECONDS, PROOF_PIXELS, Seat
 from jigless.procedure.survey import Survey, reach_of
 from jigless.tracking.follower import Track
 from jigless.tracking.gauge import Gauge
@@ -32,41 +33,51 @@ class Inspector:
             if step.part
         }
         self._survey = Survey(self.seats, lookalikes) if self.seats else None
-        self._searched_at = -np.inf
+        self._searched_at, self._times = -np.inf, deque[float](maxlen=3)
 
     def look(self, tracker: Tracker, task: pb.Task, lens_is_guessed: bool = False) -> tuple[pb.Finding, pb.Guidance]:
-        """At the tracker's latest frame. Both are empty while only manual steps are open."""
+        """At the tracker's latest frame. A manual step has no guidance, and no finding but a fault elsewhere."""
         pyramid = tracker.pyramid
         assert pyramid
         done, time = {*task.passed, *task.excused}, pyramid.frame.time
-        open_seats = [self.seats[step.id] for step in self._procedure.open_steps(done) if step.part]
+        open_steps = self._procedure.open_steps(done)
+        open_seats = [self.seats[step.id] for step in open_steps if step.part]
         if not (survey := self._survey):
             return pb.Finding(), pb.Guidance()
         if not 0 <= time - self._searched_at < _SEARCH_PERIOD:
             self._searched_at = time
             tracker.look_at(survey.places_of(task.passed, tracker.tracks))
-        survey.update(tracks := tracker.tracks, done, time)
+        survey.update(tracks := tracker.tracks, task.passed, done, time)
         watched = [seat for seat in self.seats.values() if seat.step.id in done or seat in open_seats]
         for seat in watched:
             seat.read(pyramid, None if seat is survey.base else survey.camera_from_assembly, seat.step.id in done)
             if seat is not survey.base and seat.reading:
-                if reference := survey.reference(seat):
+                if reference := survey.reference(seat, or_base=seat.step.id in done):
                     seat.measure(reference, time)
                 else:
                     seat.reading = None
             if seat in open_seats or not seat.is_as_tracked or (seat is survey.base and not survey.is_anchored):
                 seat.prove(pyramid)
+        judge, later = (
+            Judge(survey, pyramid, tracks, self._lookalikes),
+            [it for it in self.seats.values() if it not in watched],
+        )
+        earlier = [it for it in watched if it.step.id in task.passed]
         if not open_seats:
-            return pb.Finding(), pb.Guidance()
-        judge = Judge(survey, pyramid, tracks, self._lookalikes)
+            faults = [it for it in judge.objections(earlier, later, would_pass=False) if it.verdict == pb.VERDICT_FAIL]
+            finding = faults[0] if faults and open_steps and not lens_is_guessed else pb.Finding()
+            finding.step = open_steps[0].id if finding.verdict else ""
+            return finding, pb.Guidance()
         findings = {seat: judge.step(seat) for seat in open_seats if seat.track} or {
             open_seats[0]: judge.step(open_seats[0])
         }
         seat = min(findings, key=lambda it: _URGENCY[findings[it].verdict])
-        later = [it for it in self.seats.values() if it not in watched]
-        earlier = [it for it in watched if it.step.id in task.passed]
         objections = judge.objections(earlier, later, would_pass=findings[seat].verdict == pb.VERDICT_PASS)
         finding = _overall(findings[seat], objections)
+        if self._is_starved(time):
+            finding = unsure(
+                pb.REASON_MOVING, "Too few frames arrive to check anything; the host or the link is too slow."
+            )
         if lens_is_guessed:
             finding = unsure(pb.REASON_UNCALIBRATED, "The camera is not calibrated; run `jigless calibrate`.")
         finding.step = seat.step.id
@@ -76,6 +87,10 @@ class Inspector:
         if finding.verdict == pb.VERDICT_PASS and judge.unseen:
             finding.message = f"Hidden, so not checked again: {', '.join(judge.unseen)}."
         return finding, self._guidance(survey, seat, tracks)
+
+    def _is_starved(self, time: float) -> bool:
+        self._times.append(time)
+        return len(self._times) > 2 and bool((np.diff(self._times) > LONGEST_GAP_SECONDS).all())
 
     def _guidance(self, survey: Survey, seat: Seat, tracks: Sequence[Track]) -> pb.Guidance:
         seated, frame = [it.track for it in self.seats.values()], survey.camera_from_assembly

@@ -40,7 +40,7 @@ def unsure(reason: pb.Reason, message: str) -> pb.Finding:
 class Judge:
     def __init__(self, survey: Survey, pyramid: Pyramid, tracks: Sequence[Track], lookalikes: Lookalikes) -> None:
         self._survey, self._pyramid, self._lookalikes, self._time = survey, pyramid, lookalikes, pyramid.frame.time
-        self._bodies = [track.found for track in tracks if track.state != "lost"]
+        self._tracks = [track for track in tracks if track.state != "lost"]
         self.unseen: list[str] = []  # earlier steps whose parts are hidden
 
     def step(self, seat: Seat) -> pb.Finding:
@@ -60,6 +60,10 @@ class Judge:
         if fault := self._fault(seat):
             return fault
         reading = seat.reading if seat.track.score >= _LEAST_SCORE else None
+        if seat.sights and not seat.reading and seat is not base and not self._survey.reference(seat):
+            return unsure(
+                pb.REASON_NOT_IN_VIEW, f"Give a clear view of {self._survey.datum(seat).part.name}, hands away."
+            )
         if not reading or reading.in_sight < _LEAST_IN_SIGHT or reading.share < _LEAST_SHARE:
             return unsure(pb.REASON_NOT_IN_VIEW, f"Give a clear view of {name}, hands away.")
         if self._time - seat.still_since < _STILL_SECONDS:
@@ -120,7 +124,8 @@ class Judge:
             if (deviation.sizes <= allowed).all() and (most <= _RECHECK_LIMIT * allowed).all():
                 is_doubted = not seat.is_as_tracked and seat.proof()[0] < 0
                 return unsure(pb.REASON_AMBIGUOUS, f"Look at {name} from another side.") if is_doubted else None
-        if (probe := self._probe(seat)).in_sight < _LEAST_IN_SIGHT:
+        # Only the assembly may hide it: a loose part in the way could be this very one, knocked off.
+        if (probe := self._probe(seat, self._survey.seated)).in_sight < _LEAST_IN_SIGHT:
             self.unseen.append(seat.step.id)
             return None
         if not seat.track and self._is_absent(seat, probe) and self._is_seen_through(seat):
@@ -147,11 +152,11 @@ class Judge:
             return unsure(pb.REASON_TOO_FAR, f"Move closer to {name}.")
         return unsure(pb.REASON_ONE_DIRECTION, f"Look at {name} from the side, or turn the assembly.")
 
-    def _probe(self, seat: Seat) -> Reading:
+    def _probe(self, seat: Seat, hiding: Sequence[Track] | None = None) -> Reading:
         """What the picture shows at the target. It can hold a step back, and never pass one."""
         assert self._survey.camera_from_assembly is not None
         pose = self._survey.camera_from_assembly @ seat.target
-        others = [it for it in self._bodies if not (seat.track and it is seat.track.found)]
+        others = [it.found for it in hiding or self._tracks if it is not seat.track]
         cover = Cover([Placement(seat.part, pose @ seat.gauge.centre_from_part), *others])
         return seat.gauge.measure(self._pyramid, pose, partial(cover.shown, 0, pose), far=True)
 

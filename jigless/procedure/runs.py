@@ -1,5 +1,6 @@
 """A run of the procedure on one serial number. Its state is whatever its recorded events add up to."""
 
+import re
 from typing import Self
 
 import msgspec
@@ -72,15 +73,23 @@ class Run:
 
     def is_news(self, finding: pb.Finding) -> bool:
         """A pass, or a fault that is not on record yet. A part that is merely not there yet is no fault of note."""
-        if self.status.state != pb.RUN_STATE_RUNNING or not any(it.id == finding.step and it.part for it in self.open):
+        if self.status.state != pb.RUN_STATE_RUNNING or not (
+            step := next((it for it in self.open if it.id == finding.step), None)
+        ):
             return False
         if finding.verdict != pb.VERDICT_FAIL:
-            return finding.verdict == pb.VERDICT_PASS
-        return finding.reason != pb.REASON_MISSING and (finding.step, event_of(finding).reason) not in self._faults
+            return finding.verdict == pb.VERDICT_PASS and bool(step.part)
+        return finding.reason != pb.REASON_MISSING and _gist(event_of(finding)) not in self._faults
 
     def confirm(self, step_id: str, finding: pb.Finding | None, picture: bytes | None) -> None:
         step, person = self._open_step(step_id), self.heading.operator
         if not step.part:
+            if (
+                finding
+                and finding.verdict == pb.VERDICT_FAIL
+                and finding.reason in (pb.REASON_DISTURBED, pb.REASON_OUT_OF_ORDER)
+            ):
+                raise JiglessError(f"{finding.message} Put that right, or override this step.")
             self._append(Event("confirmed", step.id, person=person), picture)
         elif finding and finding.step == step.id and finding.verdict in (pb.VERDICT_FAIL, pb.VERDICT_CANNOT_TELL):
             self._append(event_of(finding, person), picture)
@@ -141,11 +150,11 @@ class Run:
                 step = steps[event.step]
                 step.finding.CopyFrom(_finding_of(event))
                 step.started, step.failures = step.started or since, step.failures + (event.kind == "fail")
-                faults.add((event.step, event.reason if event.kind == "fail" else ""))
+                faults |= {_gist(event)} if event.kind == "fail" else set()
             if event.kind in _FINISHING:
                 done[event.step], since, step.finished, step.person = event, event.time, event.time, event.person
             elif event.kind == "back":
-                del done[event.step]
+                done.pop(event.step, None)
                 for name in ("finding", "finished", "person"):
                     steps[event.step].ClearField(name)
                 faults, state = {it for it in faults if it[0] != event.step}, pb.RUN_STATE_PAUSED
@@ -169,6 +178,11 @@ class Run:
             step=self.open[0].id if self.open else "",
             steps=steps.values(),
         )
+
+
+def _gist(fault: Event) -> tuple[str, str]:
+    """What makes two faults the same: all but the measured figures, which change with every frame."""
+    return fault.step, re.sub(r" [\d.]+(?=°| mm)", "", fault.message)
 
 
 def _blank_status(step: Step, procedure: Procedure) -> pb.StepStatus:

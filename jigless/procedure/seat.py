@@ -20,7 +20,7 @@ from jigless.tracking.world import levers
 
 PROOF_PIXELS = 6.0  # of edge, that rule a look-alike out
 _MOVED_CHI_SQUARE = 40
-_LONGEST_GAP_SECONDS = 0.6  # a part that was out of sight for longer may have been moved or swapped
+LONGEST_GAP_SECONDS = 0.6  # a part that was out of sight for longer may have been moved or swapped
 _MEMORY_SECONDS = 8.0
 # The track's support that a fit from the target needs: to replace it, to do so once it has passed, and to cast doubt.
 _OUTDONE, _KEPT, _CONTESTED = 1.03, 0.95, 0.8
@@ -31,6 +31,7 @@ _PROOF_DIRECTION, _FRAMES_PER_PROOF = np.cos(np.radians(6)), 3
 class Reference:
     """The part that another is measured against, in this frame."""
 
+    step: str
     track: Track
     sights: Sequence[Sight]
     centre_from_assembly: Array  # for the one of its equivalent poses that the track has
@@ -53,6 +54,7 @@ class Seat:
         self.views: Views | None = None
         self.still_since, self._clear_at = 0.0, -np.inf
         self._surprises: int = 0
+        self._reference = ""
         self._proofs: list[tuple[Array, list[list[float]]]] = []  # per direction and frame, one for each rival
 
     def hold(self, track: Track | None, time: float) -> None:
@@ -65,7 +67,7 @@ class Seat:
         track, gauge, time = self.track, self.gauge, pyramid.frame.time
         if not (track and track.sights and track.reading and self._lookalikes.are_alike(track.gauge.part, self.part)):
             return
-        if not 0 <= time - self._clear_at <= _LONGEST_GAP_SECONDS:
+        if not 0 <= time - self._clear_at <= LONGEST_GAP_SECONDS:
             self._start_afresh(time)
         self._clear_at, self.reading, self.sights = time, track.reading, track.sights
         self.is_contested, self.is_as_tracked = False, True
@@ -108,6 +110,8 @@ class Seat:
         if not sights:
             self.reading = None
             return
+        if reference.step != self._reference:
+            self._reference, self.views = reference.step, None
         if self.views:
             gap, spread = self.views.expects(sights[0])
             self._surprises = self._surprises + 1 if gap @ inverse(spread) @ gap > _MOVED_CHI_SQUARE else 0

@@ -2,21 +2,28 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from jigless.cad.lookalikes import Lookalikes
 from jigless.geometry import Array, invert, unit
-from jigless.parts import Placement
+from jigless.parts import Part, Placement
 from jigless.procedure.seat import Reference, Seat
 from jigless.tracking.follower import Track
 
 _LEAST_REFERENCE_SHARE = 0.28
+_TELLING_TURN = np.radians(20)
 _REACH = 0.6  # of a part's radius: this near to a place, it sits there
 
 
 def reach_of(seat: Seat) -> float:
     return max(_REACH * seat.gauge.radius, 0.003 * seat.tolerance.mm)
+
+
+@cache
+def _equal_turns(part: Part) -> Array:
+    return part.symmetries.transforms(720)[:, :3, :3]
 
 
 class Survey:
@@ -35,7 +42,7 @@ class Survey:
             [self._steps_moved_by(placed @ turn @ invert(placed)) for turn in own] for own in turns
         )
 
-    def update(self, tracks: Sequence[Track], done: Collection[str], time: float) -> None:
+    def update(self, tracks: Sequence[Track], passed: Collection[str], done: Collection[str], time: float) -> None:
         free, base = [it for it in tracks if it.state != "lost"], self.base
         bases = [it for it in free if self._lookalikes.are_alike(it.gauge.part, base.part)]
         ranked = [(*self._best_way(it, free, done), it) for it in bases]
@@ -50,7 +57,7 @@ class Survey:
             seat.hold(sitting.get(seat), time)
         witnesses = {seat.step.id for seat in sitting if seat.step.id in done}
         self.is_anchored = all(steps & witnesses for steps in self._against_lookalikes)
-        self.is_oriented = all(steps & witnesses or steps.isdisjoint(done) for steps in self._against_turns)
+        self.is_oriented = all(steps & witnesses or steps.isdisjoint(passed) for steps in self._against_turns)
 
     def places_of(self, steps: Collection[str], tracks: Sequence[Track]) -> list[Placement]:
         """Where those steps' parts should be. The base is often half hidden, so its place comes from the others."""
@@ -69,9 +76,16 @@ class Survey:
                 places.append(Placement(seat.part, frames[own.argmax()] @ seat.target @ seat.gauge.centre_from_part))
         return places
 
-    def reference(self, seat: Seat) -> Reference | None:
+    @property
+    def seated(self) -> list[Track]:
+        return [seat.track for seat in self._seats.values() if seat.track]
+
+    def datum(self, seat: Seat) -> Seat:
+        return self._seats[seat.step.relative_to] if seat.step.relative_to else self.base
+
+    def reference(self, seat: Seat, or_base: bool = False) -> Reference | None:
         """What the seat's part is measured against, if this frame shows that clearly."""
-        other = self._seats[seat.step.relative_to] if seat.step.relative_to else self.base
+        other = self.base if or_base and not self.datum(seat).track else self.datum(seat)
         if not (other.track and other.sights and self.camera_from_assembly is not None):
             return None
         if not other.reading or other.reading.share < _LEAST_REFERENCE_SHARE:
@@ -87,20 +101,23 @@ class Survey:
         for spin in other.part.symmetries.continuous[:1]:  # its turn about that was chosen, not measured
             axis = np.append(pose[:3, :3] @ unit(spin.axis), np.zeros(3))
             sights = [replace(it, information=it.information + 1e5 * np.outer(axis, axis)) for it in sights]
-        return Reference(other.track, sights, centre_from_assembly)
+        return Reference(other.step.id, other.track, sights, centre_from_assembly)
 
     def _steps_moved_by(self, turn: Array) -> set[str]:
-        """Those whose part, if the whole assembly were turned so, would be in no place for its kind."""
+        """Those whose part, if the whole assembly were turned so, would fit no place for its kind."""
         seats = list(self._seats.values())[1:]
         places = np.array([seat.target[:, 3] for seat in seats]).reshape(-1, 4)
-        gaps = np.linalg.norm((places @ turn.T)[:, None] - places, axis=2)
-        return {
-            seat.step.id
-            for seat, row in zip(seats, gaps, strict=True)
-            if not any(
-                self._lookalikes.are_alike(seat.part, seats[it].part) for it in np.flatnonzero(row < 2 * reach_of(seat))
-            )
-        }
+        gaps, moved = np.linalg.norm((places @ turn.T)[:, None] - places, axis=2), set()
+        for seat, row in zip(seats, gaps, strict=True):
+            near = [seats[index] for index in np.flatnonzero(row < 2 * reach_of(seat))]
+            alike = [it for it in near if self._lookalikes.are_alike(seat.part, it.part)]
+            if not any(it.part is not seat.part or self._may_pass_for(seat, turn @ seat.target, it) for it in alike):
+                moved.add(seat.step.id)
+        return moved
+
+    def _may_pass_for(self, seat: Seat, pose: Array, other: Seat) -> bool:
+        turns = [np.eye(4), *(it.pose for it in self._lookalikes.of(seat.part) if it.part is seat.part)]
+        return any(seat.part.pose_error(pose @ it, other.target)[0] < _TELLING_TURN for it in turns)
 
     def _as_base(self, track: Track) -> Array:
         return self._lookalikes.as_part(track.found, self.base.part) @ self.base.gauge.part_from_centre
@@ -109,7 +126,7 @@ class Survey:
         """How badly the other parts fit their places if this is the base, and the way that they fit best."""
         frames, costs = self._as_base(base) @ self._ways, np.zeros(len(self._ways))
         for seat in list(self._seats.values())[1:]:
-            costs += (10 if seat.step.id in done else 1) * self._gaps(
+            costs += (10 if seat.step.id in done else 1) * self._misfits(
                 frames, seat, [it for it in tracks if it is not base]
             )
         costs[self._way] -= 0.02
@@ -120,6 +137,18 @@ class Survey:
         own = [it.pose[:, 3] for it in tracks if self._lookalikes.are_alike(it.gauge.part, seat.part)]
         gaps = np.linalg.norm((frames @ seat.target[:, 3])[:, None] - np.reshape(own, (-1, 4)), axis=2)
         return (gaps / reach_of(seat)).min(1, initial=1.0)
+
+    def _misfits(self, frames: Array, seat: Seat, tracks: Sequence[Track]) -> Array:
+        """Like `_gaps`, but a turn counts too, which is all that tells the ways apart for a part on the base's axis."""
+        misfits, targets = np.ones(len(frames)), frames @ seat.target
+        if len(frames) == 1:
+            return self._gaps(frames, seat, tracks)
+        for track in (it for it in tracks if self._lookalikes.are_alike(it.gauge.part, seat.part)):
+            turns = self._lookalikes.as_part(track.found, seat.part)[:3, :3] @ _equal_turns(seat.part)
+            traces = (targets[:, :3, :3].reshape(-1, 9) @ turns.reshape(-1, 9).T).max(1)
+            turned = np.arccos(((traces - 1) / 2).clip(-1, 1)) / np.pi
+            misfits = np.minimum(misfits, self._gaps(frames, seat, [track]) + 0.5 * turned)
+        return misfits
 
     def _seated(self, tracks: list[Track], done: Collection[str]) -> dict[Seat, Track]:
         """The nearest pairs first; a part of another kind only sits in a place that is left over."""

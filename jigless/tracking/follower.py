@@ -196,7 +196,7 @@ class Follower:
         if has_moved:
             track.views = Views(world_from_camera @ reading.camera_from_centre, gauge.size_sigma)
         for sight in track.sights or [Sight.of(reading)] * has_moved:
-            track.views.add(sight.moved(world_from_camera))
+            track.views.add(sight.moved(world_from_camera), pyramid.frame.time)
         pose, covariance = in_camera(track.views, world_from_camera, camera_covariance)
         if self._head is None:  # nothing but the parts themselves then gives the scale
             depth = Sight.of(reading).size_slopes * gauge.size_sigma

@@ -86,8 +86,8 @@ class Views:
             gain = share * inverse(self._informations[nearest]) @ sight.information  # a sharp frame counts for more
             self._offsets[nearest] += gain @ (rows[0] - self._offsets[nearest])
         else:
-            if len(alike) == _MOST_DIRECTIONS:
-                self.forget_before(np.sort(self.times)[1])
+            if len(alike) >= _MOST_DIRECTIONS:
+                self._keep(np.arange(len(alike)) != self.times.argmin())
             self._counts.append(1)
             tables = (self._directions, self.times, self._offsets, self._informations, self._slopes)
             self._directions, self.times, self._offsets, self._informations, self._slopes = (
@@ -102,9 +102,12 @@ class Views:
     def forget_before(self, time: float) -> None:
         """It takes effect with the next sight."""
         if not (kept := self.times >= time).all():
-            self._counts = [count for count, keep in zip(self._counts, kept, strict=True) if keep]
-            tables = (self._directions, self.times, self._offsets, self._informations, self._slopes)
-            self._directions, self.times, self._offsets, self._informations, self._slopes = (it[kept] for it in tables)
+            self._keep(kept)
+
+    def _keep(self, kept: Array) -> None:
+        self._counts = [count for count, keep in zip(self._counts, kept, strict=True) if keep]
+        tables = (self._directions, self.times, self._offsets, self._informations, self._slopes)
+        self._directions, self.times, self._offsets, self._informations, self._slopes = (it[kept] for it in tables)
 
     def expects(self, sight: Sight) -> tuple[Array, Array]:
         """How far a sight is from what is known, and the covariance that this gap should have."""

@@ -9,7 +9,8 @@ from jigless.proposals import Candidate
 from jigless.tracking.fitter import exact_share
 from jigless.tracking.search import Search
 
-LEAST_SCORE = 0.65
+# A doubtful part is likelier to be one where others are, so with no other in view it needs the higher score.
+LEAST_SCORE, LEAST_SCORE_ALONE = 0.4, 0.8
 # Log odds per unit of each cue. `scripts/fit_cues.py` fits these and the search's weights on rendered scenes.
 SCORE_WEIGHTS = {
     "constant": -6.9,

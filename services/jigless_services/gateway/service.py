@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeAlias, TypeVar
 
 import grpc
+from filelock import FileLock, Timeout
 
 from jigless.errors import JiglessError
 from jigless.pairing import LOOPBACK, Pairing, local_pairing_path
@@ -65,7 +66,14 @@ async def _answer(work: Awaitable[T], context: Context) -> T:
 
 async def run(place: Place) -> None:
     workspace, peers = Workspace.open(place.workspace), (place.peer("pose"), place.peer("overlay"))
-    stations = Stations(workspace, Records(place.records or workspace.records_path, create=True))
+    records = Records(place.records or workspace.records_path, create=True)
+    try:  # held until the process ends, however it does
+        (sole_writer := FileLock(f"{records.path}.lock", mode=0o600)).acquire(timeout=2)
+    except Timeout as error:
+        raise JiglessError(
+            f"another gateway keeps its record in {records.path}; name another with --records"
+        ) from error
+    stations = Stations(workspace, records)
     # The local token lasts for this run. The lasting one is accepted over TLS alone.
     tokens, certificate, tls = [credentials.new_token()], "", None
     if place.host != LOOPBACK:
@@ -79,3 +87,4 @@ async def run(place: Place) -> None:
     async with Console(stations, service.control, peers, tokens).serving(place.host, place.console_port, bool(tls)):
         await host(place, "GatewayService", register, tokens, peers, tls, listening=lambda: pairing.write(path))
     path.unlink(missing_ok=True)
+    sole_writer.release()

@@ -53,8 +53,8 @@ class Session:
             if station := job.station:
                 finding = response.finding if response.HasField("finding") else None
                 station.glimpse = Glimpse(frame, finding, response.fault.message, time.monotonic())
-                if station.run:
-                    response.run.CopyFrom(station.run.status)
+                if status := station.status(finding):
+                    response.run.CopyFrom(status)
             response.stage_seconds["gateway"] = seconds = time.perf_counter() - job.arrived
             FRAME_SECONDS.observe(seconds)
             count_outcome(job.fault)
@@ -110,7 +110,7 @@ class Session:
     async def _record(
         self, job: _Job, station: Station, run: Run, task: procedure_pb2.Task | None, finding: procedure_pb2.Finding
     ) -> bool:
-        """Returns whether the finding may be told: a pass only once it is on disk."""
+        """Returns whether the finding may be told: none while paused, and a pass only once it is on disk."""
         if run.is_news(finding):
             (evidence := _with_frame(job)).panel.extend(station.panel(finding))
             drawn = await self._overlay.ask(evidence)
@@ -120,7 +120,8 @@ class Session:
                     VERDICTS.labels(run.events[-1].kind, run.events[-1].reason).inc()
                     station.passed_at = time.monotonic()
                     return True
-        return finding.verdict != procedure_pb2.VERDICT_PASS and run.task == task
+        is_running = run.status.state == procedure_pb2.RUN_STATE_RUNNING
+        return finding.verdict != procedure_pb2.VERDICT_PASS and run.task == task and is_running
 
     async def _annotate(self, job: _Job) -> bool:
         overlay, station = job.request.overlay, job.station

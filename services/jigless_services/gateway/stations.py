@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 
 from jigless.errors import JiglessError
@@ -39,11 +40,15 @@ class Station:
         self.glimpse: Glimpse | None = None
         self.picture, self.new_picture = b"", asyncio.Condition()
         self._camera: object = None
-        self._heard_at = self._watched_at = self.passed_at = -math.inf
+        self._watched_at = self.passed_at = -math.inf
 
     @property
     def live_glimpse(self) -> Glimpse | None:
         return self.glimpse if self.glimpse and time.monotonic() - self.glimpse.at < _LIVE_SECONDS else None
+
+    @property
+    def has_camera(self) -> bool:
+        return self._camera is not None
 
     @property
     def is_watched(self) -> bool:
@@ -51,9 +56,9 @@ class Station:
 
     def claim(self, camera: object) -> None:
         """Two cameras on one name would pass one bench's steps on the other's assembly."""
-        if self._camera not in (None, camera) and time.monotonic() - self._heard_at < _LIVE_SECONDS:
-            raise Unavailable(f"another camera is streaming as the station {self.name!r}; give this one its own name")
-        self._camera, self._heard_at = camera, time.monotonic()
+        if self._camera not in (None, camera):
+            raise Unavailable(f"another camera is connected as the station {self.name!r}; give this one its own name")
+        self._camera = camera
 
     def release(self, camera: object) -> None:
         if self._camera is camera:
@@ -70,23 +75,33 @@ class Station:
             await self.new_picture.wait()
             return self.picture
 
-    def panel(self, finding: procedure_pb2.Finding | None) -> list[types_pb2.Label]:
+    def status(self, finding: procedure_pb2.Finding | None) -> procedure_pb2.Run | None:
+        """Of steps that may be done in any order, the one in hand is the one that the camera sees being done."""
         if not self.run:
+            return None
+        status = copy(self.run.status)
+        if (
+            finding
+            and finding.reason != procedure_pb2.REASON_MISSING
+            and any(it.id == finding.step for it in self.run.open)
+        ):
+            status.step = finding.step
+        return status
+
+    def panel(self, finding: procedure_pb2.Finding | None) -> list[types_pb2.Label]:
+        if not (status := self.status(finding)):
             return []
-        status, lines = self.run.status, list[tuple[str, int]]()
-        if self.run.is_over:
+        lines = list[tuple[str, int]]()
+        if not status.step:
             is_complete = status.state == procedure_pb2.RUN_STATE_COMPLETE
             return [
                 types_pb2.Label(text=f"{status.serial}: {'complete' if is_complete else 'abandoned'}", colour=0xFFFFFF)
             ]
-        in_hand = (
-            finding.step if finding and finding.step and finding.reason != procedure_pb2.REASON_MISSING else status.step
-        )
-        number, step = next(it for it in enumerate(status.steps, 1) if it[1].id == in_hand)
+        number, step = next(it for it in enumerate(status.steps, 1) if it[1].id == status.step)
         lines.append((f"{number}/{len(status.steps)}  {step.instruction}", 0xFFFFFF))
         if status.state == procedure_pb2.RUN_STATE_PAUSED:
             lines.append(("Paused", _DOUBT))
-        elif not step.part:
+        elif not (step.part or (finding and finding.step == step.id)):
             lines.append(("Confirm when it is done.", _NEUTRAL))
         elif finding:
             is_waiting = finding.reason == procedure_pb2.REASON_MISSING
@@ -94,15 +109,16 @@ class Station:
             lines.append((text, _NEUTRAL if is_waiting else _COLOURS.get(finding.verdict, _DOUBT)))
         if (
             time.monotonic() - self.passed_at < _PRAISE_SECONDS
-            and (last := self.run.events[-1:])
+            and (last := self.run.events[-1:] if self.run else [])
             and last[0].kind == "pass"
         ):
             lines.append((f"{last[0].step} passed", _COLOURS[procedure_pb2.VERDICT_PASS]))
         return [types_pb2.Label(text=text, colour=colour) for text, colour in lines]
 
     def message(self) -> pb.Station:
-        station = pb.Station(name=self.name, run=self.run.status if self.run else None)
-        if glimpse := self.live_glimpse:
+        glimpse = self.live_glimpse
+        station = pb.Station(name=self.name, run=self.status(glimpse.finding if glimpse else None))
+        if glimpse:
             live = {
                 "lens_is_guessed": glimpse.frame.lens_is_guessed,
                 "finding": glimpse.finding,
@@ -135,7 +151,7 @@ class Stations:
         if (name := typed(name, "a station's name")) not in self._stations:
             if len(self._stations) >= MAX_STATIONS:  # those that are neither live nor in a run make room
                 self._stations = {
-                    it.name: it for it in self._stations.values() if it.live_glimpse or (it.run and not it.run.is_over)
+                    it.name: it for it in self._stations.values() if it.has_camera or (it.run and not it.run.is_over)
                 }
             if len(self._stations) >= MAX_STATIONS:
                 raise JiglessError(f"{MAX_STATIONS} stations are in use, which is the limit")

@@ -71,9 +71,9 @@ function verdictOf({ run, finding, fault, isLive }, step) {
     const [tone, text] = resultOf(run);
     return [tone, text, isOver(run) ? `${finishedSteps(run)} of ${run.steps.length} steps are on record.` : "Nothing is checked or recorded."];
   }
-  if (!step.part) return ["running", "By hand", step.instruction];
+  if (!step.part && finding?.step !== step.id) return ["running", "By hand", step.instruction];
   if (!isLive) return ["cannot_tell", "No camera", "This step is checked by the camera."];
-  if (!finding || word(finding.reason) === "missing") return ["running", "Waiting", step.instruction];
+  if (finding?.step !== step.id || word(finding.reason) === "missing") return ["running", "Waiting", step.instruction];
   const verdict = word(finding.verdict);
   return [verdict, spoken(verdict === "fail" ? finding.reason : finding.verdict), finding.message];
 }
@@ -99,8 +99,7 @@ function stepRow(step, index) {
 function drawStation(stations) {
   const { run, finding } = station;
   const steps = run?.steps ?? [];
-  const isSpoken = finding && word(finding.reason) !== "missing" && !steps.find((step) => step.id === finding.step)?.finished;
-  stepInHand = isOver(run) ? "" : isSpoken ? finding.step : run.step;
+  stepInHand = run?.step ?? "";
   const step = steps.find((it) => it.id === stepInHand);
   redraw("stations", stations.map((it) => it.name), () => stations.map((it) => new Option(it.name, it.name)));
   $("stations").value = station.name;
@@ -112,7 +111,7 @@ function drawStation(stations) {
   }
 
   [$("verdict").className, $("verdict-word").textContent, $("verdict-text").textContent] = verdictOf(station, step);
-  const deviation = isSpoken && step && word(run.state) === "running" && finding.deviation;
+  const deviation = step && finding?.step === step.id && finding.deviation;
   redraw("gauges", deviation || null, () =>
     deviation ? [gauge(deviation.mm, deviation.mmAtMost, step.toleranceMm, " mm"), gauge(deviation.deg, deviation.degAtMost, step.toleranceDeg, "°")] : [],
   );
