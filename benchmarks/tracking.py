@@ -152,13 +152,16 @@ def report(name, figures):
     )
 
 
-def main(workspace: str = "demo", clips: int = 8, seed: int = 3027) -> None:
+def main(workspace: str = "demo", clips: int = 8, seed: int = 3027, only: str = "") -> None:
+    """--only names tracking, fusion or jitter."""
     opened = Workspace.open(workspace)
     (pipeline := Pipeline(opened)).warm_up()
     busy, calm = ([Clip(opened, seed + it, index, busy=not it) for index in range(clips)] for it in (0, 1))
-    report("tracking", tracking(pipeline, (list(clip.frames(WEBCAM, 4)) for clip in busy)))
-    report("fusion", fusion(pipeline, (list(clip.frames(XR4, 2, with_head=True)) for clip in calm)))
-    for with_head in (True, False):
+    if only in ("", "tracking"):
+        report("tracking", tracking(pipeline, (list(clip.frames(WEBCAM, 4)) for clip in busy)))
+    if only in ("", "fusion"):
+        report("fusion", fusion(pipeline, (list(clip.frames(XR4, 2, with_head=True)) for clip in calm)))
+    for with_head in (True, False) if only in ("", "jitter") else ():
         report("jitter_with_head_poses" if with_head else "jitter", jitter(pipeline, calm[:4], with_head))
 
 

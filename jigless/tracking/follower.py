@@ -20,6 +20,7 @@ from jigless.tracking.world import in_camera, locate_camera
 _GOOD, _DOUBTFUL, _LOST = 0.85, 0.65, 0.4  # of a track's usual hold on the picture
 _LEAST_IN_SIGHT = 0.12
 _MOVED_CHI_SQUARE = 45
+_LASTING_ERROR = 0.4  # of one reading's covariance: lighting biases every direction alike, so fusion leaves it
 _SETTLED_FRAMES = 4
 _JITTER_CHI_SQUARE = 5.0
 # Edges have local optima that hold a pose for good, so shaken copies of it compete now and then.
@@ -44,6 +45,7 @@ class Track:
     state: Literal["tracked", "uncertain", "lost"] = "tracked"
     sights: list[Sight] = field(default_factory=list)  # of the latest frame alone; none unless that was clear
     reading: Reading | None = None
+    information: Array = field(default_factory=lambda: np.eye(6))  # of its last reading that was not lost
     cover: Hiding = uncovered
     motion: Array = field(default_factory=lambda: np.eye(4))  # over the last frame, apart from the camera's own
     still_frames: int = 0
@@ -206,11 +208,13 @@ class Follower:
         track.pose = _steadied(pose, previous, covariance, reading.information)
         if track.state != "lost":
             track.memory, track.seen_at = (pyramid, track.pose), pyramid.frame.time
+            track.information = reading.information
         if track.state == "tracked":
             track.usual_share += (reading.share - track.usual_share) * (
                 0.3 if reading.share > track.usual_share else 0.08
             )
         place, score = track.pose @ gauge.centre_from_part, track.score * min(hold / _GOOD, 1.0)
+        covariance = covariance + _LASTING_ERROR * inverse(track.information)
         track.found = replace(track.found, pose=place, score=score, covariance=covariance)
 
 

@@ -11,6 +11,7 @@ from jigless.tracking.search import Search
 
 # A doubtful part is likelier to be one where others are, so with no other in view it needs the higher score.
 LEAST_SCORE, LEAST_SCORE_ALONE = 0.4, 0.8
+_NEUTRAL_UNEXPLAINED = 0.3  # for a painted part, whose faces have edges of their own
 # Log odds per unit of each cue. `scripts/fit_cues.py` fits these and the search's weights on rendered scenes.
 SCORE_WEIGHTS = {
     "constant": -6.9,
@@ -45,7 +46,7 @@ def score_cues(candidate: Candidate, search: Search, view: Camera) -> Array:
             traceless / silhouette,
             hidden / (silhouette + creases + hidden),
             np.log(exact + 0.1),
-            np.sqrt(search.unexplained()),
+            np.sqrt(search.unexplained()) if fit.part.mesh.colours is None else _NEUTRAL_UNEXPLAINED,
             np.tanh(search.lead / 2),
             np.log((candidate.box[2:] - candidate.box[:2]).sum() / 100 + 0.01),
             logit(np.clip(candidate.patches.probability(fit.part), 1e-3, 0.999)),
