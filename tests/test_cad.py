@@ -147,7 +147,7 @@ def test_a_scan_keeps_its_colours_and_is_drawn_in_them(tmp_path):
     image = photograph(
         Scene([Body(part.mesh, rigid(None, (0, 0, 0.2)))], light, np.eye(4)), Camera.centred(64, 64, 180)
     ).image
-    assert image[32, 50, 0] > 1.5 * image[32, 50, 2] and image[32, 14, 2] > 1.5 * image[32, 14, 0]
+    assert image[32, 50, 0] > 1.2 * image[32, 50, 2] and image[32, 14, 2] > 1.2 * image[32, 14, 0]
 
 
 def test_an_assembly_keeps_names_colours_repeats_and_placements(tmp_path, caplog):

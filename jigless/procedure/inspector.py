@@ -58,19 +58,15 @@ class Inspector:
                     seat.reading = None
             if seat in open_seats or not seat.is_as_tracked or (seat is survey.base and not survey.is_anchored):
                 seat.prove(pyramid)
-        judge, later = (
-            Judge(survey, pyramid, tracks, self._lookalikes),
-            [it for it in self.seats.values() if it not in watched],
-        )
+        judge = Judge(survey, pyramid, tracks, self._lookalikes)
+        later = [it for it in self.seats.values() if it not in watched]
         earlier = [it for it in watched if it.step.id in task.passed]
         if not open_seats:
             faults = [it for it in judge.objections(earlier, later, would_pass=False) if it.verdict == pb.VERDICT_FAIL]
             finding = faults[0] if faults and open_steps and not lens_is_guessed else pb.Finding()
             finding.step = open_steps[0].id if finding.verdict else ""
             return finding, pb.Guidance()
-        findings = {seat: judge.step(seat) for seat in open_seats if seat.track} or {
-            open_seats[0]: judge.step(open_seats[0])
-        }
+        findings = {it: judge.step(it) for it in [seat for seat in open_seats if seat.track] or open_seats[:1]}
         seat = min(findings, key=lambda it: _URGENCY[findings[it].verdict])
         objections = judge.objections(earlier, later, would_pass=findings[seat].verdict == pb.VERDICT_PASS)
         finding = _overall(findings[seat], objections)

@@ -66,7 +66,8 @@ def enact(gateway: Pairing, out: Path | None, is_paced: bool) -> None:
             if video and lines:
                 video.write(seconds, wire.read_image_message(response.annotated))
                 sightings = [wire.read_sighting_message(message) for message in response.sightings]
-                print(json.dumps({"frame": number, **wire.result_json(sightings, response.finding)}), file=lines)
+                finding = response.finding if response.HasField("finding") else None
+                print(json.dumps({"frame": number, **wire.result_json(sightings, finding)}), file=lines)
             if not (step := next((it for it in run.steps if it.id == run.step), None)):
                 return
             operator.hear(step.id, step.finding.reason == procedure_pb2.REASON_REVERSED)

@@ -16,6 +16,12 @@ using SharedFrame = std::shared_ptr<const CameraFrame>;
 // Recycles buffers, so that the camera's callback does not allocate. It outlives its frames.
 class FramePool {
  public:
+  // Fresh memory is slow to touch, so enough for the XR-4's stream is touched beforehand.
+  FramePool() {
+    const std::vector<std::uint8_t> picture(1152 * 832 * 3 / 2);
+    while (spare_.size() < 5) spare_.push_back(std::make_unique<CameraFrame>(CameraFrame{{}, {picture, picture}}));
+  }
+
   SharedFrame copy(const Exposure& exposure, const Pixels& pixels) {
     std::unique_ptr<CameraFrame> frame;
     if (const std::lock_guard lock(mutex_); !spare_.empty()) {

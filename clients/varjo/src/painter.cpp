@@ -75,6 +75,7 @@ Painter::Painter()
     glVertexAttribDivisor(index, 1);
     glEnableVertexAttribArray(index);
   }
+  prepare(nullptr, "Starting");  // a driver compiles its mipmap shader on first use, which would cost a frame
 }
 
 void Painter::prepare(const std::shared_ptr<const Scene>& scene, const std::string& notice) {
