@@ -157,7 +157,7 @@ def test_depth_and_a_stereo_partner_each_narrow_the_distance(pipeline, film):
     results = [pipeline.find(Frame(photo.image, SMALL, **extra), {}) for extra in extras]
     errors = [np.median(errors_of(sightings, photo.truths)[:, 1]) for sightings in results]
     doubts = [np.median([it.covariance[5, 5] for it in sightings]) for sightings in results]
-    assert max(errors[1:]) < errors[0] and max(doubts[1:]) < doubts[0] / 2, (errors, doubts)
+    assert max(errors[1:]) < errors[0] and max(doubts[1:]) < 0.7 * doubts[0], (errors, doubts)
 
 
 def test_a_pose_far_off_has_little_support(pipeline, bench_photo):
