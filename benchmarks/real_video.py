@@ -36,7 +36,7 @@ def main(workspace: str, scene: Path, depth: bool = False, stride: int = 1) -> N
         follower.step(pyramid)
         for part, pose in () if errors else truths.items():
             follower.adopt(follower.start(Found(part, pose, 1.0, np.eye(6)), pyramid, pyramid, np.eye(4)))
-        held = {track.gauge.part: track.found.pose for track in follower.tracks if track.state != "lost"}
+        held = {track.gauge.part: track.found.pose for track in follower.live}
         for part, pose in truths.items():
             errors.setdefault(part.name, []).append(part.pose_error(held[part], pose) if part in held else (9, 9))
     for name, rows in errors.items():

@@ -1,21 +1,25 @@
 """Attempts at an assembly step, good and faulty, filmed in an imperfect world. `step_checks.py` judges them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import starmap
 
+import cv2
 import numpy as np
 import trimesh
+from jigless_datagen.headset import EYES
 from jigless_datagen.recipe import Lens, Recipe
 
 from jigless.cad.lookalikes import Lookalikes
 from jigless.camera import Camera
-from jigless.frame import Frame
+from jigless.frame import Frame, Partner
 from jigless.geometry import invert, rigid, rotation_about, rotation_to_ray, transform_points, unit
 from jigless.mesh import Mesh
 from jigless.parts import Placement
 from jigless.rendering.footage import SHUTTER_SECONDS, as_delivered, noisy_head, swaying_eye
 from jigless.rendering.rasteriser import rasteriser
 from jigless.rendering.scenes import Mix, SceneSampler, lying_assembly
-from jigless.rendering.simulated_camera import XR4, add_motion_blur, photograph, truths_of
+from jigless.rendering.simulated_camera import XR4, add_motion_blur, as_light, from_light, photograph, truths_of
 from jigless.rendering.stage import Body
 from jigless.resampling import pixel_map, remap
 from jigless.v1 import procedure_pb2 as pb
@@ -34,7 +38,7 @@ class Attempt:
     in_blender: bool
     step: str
     task: pb.Task
-    frames: list  # the view is clear from time 0
+    frames: Iterator  # the view is clear from time 0
 
 
 def imperfect(mesh, rng):
@@ -58,7 +62,8 @@ def turned(placed, axis, angle, shift=0.0):
 
 
 class Attempts:
-    def __init__(self, workspace, seed, studio=None, sway=1.0):
+    def __init__(self, workspace, seed, studio=None, sway=1.0, stereo=True):
+        self._lenses = {"webcam": EYES[:1], "head_pose": EYES[: 1 + stereo]}
         self._workspace, self._seed, self._studio, self._sway = workspace, seed, studio, sway
         self._procedure, self._lookalikes = workspace.procedure, Lookalikes(workspace.parts)
         self._sampler = SceneSampler(workspace, seed, mix=Mix(parts=(1, 3), occluders=(0, 3), hands=0))
@@ -175,33 +180,35 @@ class Attempts:
 
     def _film(self, scene, eye, times, mode, in_blender, rng):
         """Only a window round the assembly is rendered; the rest of each frame is its mean colour."""
-        stated, error = CAMERAS[mode], 1 + FOCAL_ERROR * rng.choice([-1, 1])
+        stated, error, lenses = CAMERAS[mode], 1 + FOCAL_ERROR * rng.choice([-1, 1]), self._lenses[mode]
         true = replace(stated, fx=stated.fx * error, fy=stated.fy * error)
-        aims = [rotation_to_ray(transform_points(invert(eye(at)), scene.focus)) for at in times]
-        reach = 1.15 * self._workspace.assembly[0].part.mesh.radius / np.linalg.norm(eye(1)[:3, 3] - scene.focus)
+
+        def focus(at, lens):
+            return transform_points(lens @ invert(eye(at)), scene.focus)
+
+        shots = [(at, lens, rotation_to_ray(focus(at, lens))) for at in times.tolist() for lens in lenses]
+        reach = 1.15 * self._workspace.assembly[0].part.mesh.radius / np.linalg.norm(focus(1, lenses[0]))
         window = Camera.centred(side := 16 * round(reach * true.focal / 8), side, true.focal)
-        path = [eye(at) @ rigid(aim) for at, aim in zip(times, aims, strict=True)]
+        path = [eye(at) @ invert(lens) @ rigid(aim) for at, lens, aim in shots]
         if in_blender:
             recipe = Recipe(camera=Lens(side, side, window.fx, window.fy, window.cx, window.cy))
-            photos = self._studio.photographs(recipe, self._sampler, scene, window, path, rng)
-        else:  # the hand that fitted the part is still leaving in the first frame
+            photos = iter([*self._studio.photographs(recipe, self._sampler, scene, window, path, rng)])
+        else:  # the hand that fitted the part is still leaving before time 0
             hand, skin = self._sampler.hand(rng)
             leaving = [Body(hand, rigid(rotation_about((0, 0, 1), rng.uniform(0, 7)), (0, 0, 0.1)), skin)]
-            scenes = (
-                replace(scene, bodies=scene.bodies + leaving * (at < 0), world_from_camera=pose)
-                for at, pose in zip(times.tolist(), path, strict=True)
+            photos = (
+                photograph(replace(scene, bodies=scene.bodies + leaving * (at < 0), world_from_camera=pose), window)
+                for (at, *_), pose in zip(shots, path, strict=True)
             )
-            photos = (photograph(it, window) for it in scenes)
-        frames = []
-        for at, aim, photo in zip(times, aims, photos, strict=True):
-            mean = photo.image.mean((0, 1)).round()
-            image = (remap((photo.image - mean).astype(np.float32), pixel_map(window, true, aim.T)) + mean).astype(
-                np.uint8
-            )
-            ends = [
-                true.project(transform_points(invert(eye(at + it * SHUTTER_SECONDS)), scene.focus))
-                for it in (-0.5, 0.5)
-            ]
-            image = as_delivered(add_motion_blur(image, (ends[1] - ends[0]) / 2), rng)
-            frames.append(Frame(image, stated, at, noisy_head(eye(at), rng) if mode == "head_pose" else None))
-        return frames
+
+        def picture(at, lens, aim):
+            mean = np.float32(cv2.mean(light := as_light(next(photos).image))[:3])
+            image = from_light(remap(light - mean, pixel_map(window, true, aim.T)) + mean)
+            opens, closes = (true.project(focus(at + it * SHUTTER_SECONDS, lens)) for it in (-0.5, 0.5))
+            return as_delivered(add_motion_blur(image, (closes - opens) / 2), rng)
+
+        pictures = starmap(picture, shots)
+        for at in times.tolist():
+            image, head = next(pictures), noisy_head(eye(at), rng) if mode == "head_pose" else None
+            partner = Partner(Frame(next(pictures), stated), lenses[1]) if lenses[1:] else None
+            yield Frame(image, stated, at, head, partner=partner)

@@ -130,3 +130,10 @@ class Placement:
 
     part: Part
     pose: Array
+
+    @cached_property
+    def centre(self) -> Array:
+        return transform_points(self.pose, self.part.centre)
+
+    def box(self, camera: Camera) -> Array:
+        return self.part.box(self.pose, camera)

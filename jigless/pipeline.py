@@ -19,6 +19,7 @@ from jigless.resampling import network_view
 from jigless.timing import Timings, timed
 from jigless.tracking.cover import Cover
 from jigless.tracking.crop import crop_of
+from jigless.tracking.doubles import Doubles
 from jigless.tracking.expectation import expected_parts
 from jigless.tracking.fitter import Fitter
 from jigless.tracking.follower import Follower
@@ -32,6 +33,8 @@ from jigless.tracking.verification import LEAST_SCORE, LEAST_SCORE_ALONE, score,
 from jigless.workspace import Workspace
 
 _SURE_SCORE = 0.9
+# The box round a fit is better than the detector's where the part is cut or hidden, so the networks read it again.
+_WORTH_A_SECOND_LOOK, _MOST_SECOND_LOOKS = 0.02, 4
 
 
 class Pipeline:
@@ -41,6 +44,7 @@ class Pipeline:
         parts, self._poet, self._focal = model.config.classes(workspace.parts), model.poet, model.config.focal
         self._detect, self._assembly = detect or Detector(model), workspace.assembly
         self.gauges, self.lookalikes = gauges_of(workspace), Lookalikes(parts)
+        self.doubles = Doubles(self.lookalikes, self._assembly)
         self.fitters = {part: Fitter(gauge) for part, gauge in self.gauges.items()}
         self._reader = PatchReader(model.crop, parts, self.lookalikes)
 
@@ -75,15 +79,16 @@ class Pipeline:
         with timed(timings, "poet"):
             proposer = Proposer(self._poet, self._reader, pyramid, view, detections)
 
-        def examine(hints: Sequence[Placement], with_boxes: bool) -> None:
+        def examine(hints: Sequence[Placement], with_boxes: bool) -> list[Found]:
             with timed(timings, "poet"):
                 candidates = proposer.candidates(hints, with_boxes)
             with timed(timings, "align"):
-                for candidate in candidates:
-                    self._verify(candidate, pyramid, view, kept)
+                fits = [self._verify(candidate, pyramid, view, kept) for candidate in candidates]
+            return [it for it in fits if it and _WORTH_A_SECOND_LOOK < it.score < _SURE_SCORE]
 
-        examine(tracked, with_boxes=True)
-        examine(expected_parts(self._assembly, [it for it in kept if it.score > _SURE_SCORE]), with_boxes=False)
+        doubtful = examine(tracked, with_boxes=True)
+        expected = expected_parts(self._assembly, [it for it in kept if it.score > _SURE_SCORE])
+        examine([*expected, *sorted(doubtful, key=lambda it: -it.score)[:_MOST_SECOND_LOOKS]], with_boxes=False)
         if not (tracked or any(found.score >= LEAST_SCORE_ALONE for found in kept)):
             return []
         with timed(timings, "align"):
@@ -100,17 +105,21 @@ class Pipeline:
 
     def _verify(
         self, candidate: Candidate, pyramid: Pyramid, view: Camera, kept: dict[Found, tuple[Candidate, Search]]
-    ) -> None:
+    ) -> Found | None:
         """Adds the candidate to `kept` if it verifies, in place of any weaker reading of the same thing."""
         ious = {found: float(box_iou(found.box(view), candidate.box)) for found in kept}
+        ious |= {
+            it: 0 for it in kept if ious[it] > 0.6 and candidate.hint and self.doubles.are_stacked(it, candidate.hint)
+        }
         for found, iou in ious.items():
             alike = self.lookalikes.are_alike(found.part, candidate.proposals[0].part)
             if found.score > _SURE_SCORE and iou > (0.6 if alike else 0.8):
-                return
+                return None
         search = Search(pyramid, candidate, self.fitters, [found for found, iou in ious.items() if iou < 0.7])
         found = Found(search.fits[0].part, search.fits[0].pose, score(score_cues(candidate, search, view)), np.eye(6))
-        rivals = [other for other in kept if found.is_same_object(other, view, self.lookalikes)]
+        rivals = [other for other in kept if self.doubles.are_same(found, other, view)]
         if found.score >= LEAST_SCORE and all(found.score > rival.score for rival in rivals):
             for rival in rivals:
                 del kept[rival]
             kept[found] = (candidate, search)
+        return found

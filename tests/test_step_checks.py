@@ -94,6 +94,15 @@ def test_a_part_knocked_off_is_not_excused_as_hidden_behind_itself(check):
     assert check("post_1", {"battery": knocked}, sweep=0.7).verdict != pb.VERDICT_PASS
 
 
+def test_a_stray_part_in_a_later_place_holds_the_step_back(check):
+    assert check("battery", {"lens_bracket": "star_tracker"}).verdict == pb.VERDICT_CANNOT_TELL
+
+
+@pytest.mark.parametrize(("change", "azimuth"), [(moved(y=-5), 2.7), (moved(y=5), -0.6)])
+def test_a_mostly_hidden_part_is_not_excused_when_it_is_seen_to_have_moved(check, change, azimuth):
+    assert check("deck", {"battery": change}, azimuth).verdict != pb.VERDICT_PASS
+
+
 def test_a_part_that_moves_during_a_manual_step_is_named(check):
     finding = check("spin", {"wheel": moved(5)})
     assert (finding.step, finding.reason) == ("spin", pb.REASON_DISTURBED)

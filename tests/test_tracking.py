@@ -1,5 +1,6 @@
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from jigless.rendering.film import CAMERA
 from jigless.rendering.footage import as_delivered, noisy_head
 from jigless.rendering.simulated_camera import XR4
 from jigless.tracking import tracker as tracker_module
+from jigless.tracking.cover import uncovered
 from jigless.tracking.fusion import Sight, Views, moved_by, offset
 from jigless.tracking.lines import to_pixel
 from jigless.tracking.pyramid import Pyramid, lens_table
@@ -165,5 +167,7 @@ def test_a_pose_far_off_has_little_support(pipeline, bench_photo):
     gauge, pyramid = pipeline.gauges[truth.part], Pyramid(Frame(bench_photo.image, CAMERA))
     pose = truth.camera_from_part @ gauge.part_from_centre
     steps = ([0] * 6, [0, 0, 0.52, 0, 0, 0], [0, 0, 0, 0.02, 0, 0])
-    right, *wrong = (gauge.measure(pyramid, moved_by(pose, np.array(step, float))).share for step in steps)
+    right, *wrong = (
+        gauge.measure(pyramid, moved_by(pose, np.array(step, float)), partial(uncovered, pose)).share for step in steps
+    )
     assert max(wrong) < right / 2

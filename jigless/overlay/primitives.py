@@ -33,7 +33,7 @@ def primitives(placements: Sequence[Placement]) -> pb.Primitives:
     """`placements` are in the camera's frame. Edges that any of them hides are left out."""
     drawing = pb.Primitives()
     for placed, outline in zip(placements, _outlines(placements), strict=True):
-        part, colour, centre = placed.part, part_colour(placed.part), _centre(placed)
+        part, colour, centre = placed.part, part_colour(placed.part), placed.centre
         drawing.lines.add(kind=pb.LINE_KIND_OUTLINE, colour=colour, segments=outline.ravel().tolist())
         # Axes start at the centre, because a CAD origin can be far from its part.
         for axis, axis_colour in zip(placed.pose[:3, :3].T, AXIS_COLOURS, strict=True):
@@ -57,17 +57,13 @@ def guiding_primitives(
         drawing.lines.add(kind=pb.LINE_KIND_GHOST, colour=GHOST_COLOUR, segments=_outlines([ghost])[0].ravel().tolist())
     if picked:
         drawing.labels.append(label(correction or picked.part.name, PICK_COLOUR, _above(picked)))
-    if picked and ghost and (arrow := _arrow(_centre(picked), _centre(ghost))) is not None:
+    if picked and ghost and (arrow := _arrow(picked.centre, ghost.centre)) is not None:
         drawing.lines.add(kind=pb.LINE_KIND_ARROW, colour=PICK_COLOUR, segments=arrow.ravel().tolist())
     return drawing
 
 
-def _centre(placed: Placement) -> Array:
-    return transform_points(placed.pose, placed.part.centre)
-
-
 def _above(placed: Placement) -> list[float]:
-    hull, (x, _, z) = transform_points(placed.pose, placed.part.mesh.hull_points), _centre(placed)
+    hull, (x, _, z) = transform_points(placed.pose, placed.part.mesh.hull_points), placed.centre
     return [x, (hull[:, 1] / hull[:, 2].clip(1e-3)).min() * z, z]
 
 
@@ -84,7 +80,7 @@ def _arrow(start: Array, end: Array) -> Array | None:
 
 def _outlines(placements: Sequence[Placement]) -> list[Array]:
     bodies = [Body(placed.part.mesh, placed.pose) for placed in placements]
-    centres = np.array([_centre(placed) for placed in placements]).reshape(-1, 3)
+    centres = np.array([placed.centre for placed in placements]).reshape(-1, 3)
     distances = np.linalg.norm(centres, axis=1).clip(1e-6)
     spans = np.arcsin(np.minimum(np.array([body.mesh.radius for body in bodies]) / distances, 1))
     overlaps = np.arccos((centres @ centres.T / np.outer(distances, distances)).clip(-1, 1)) < spans + spans[:, None]

@@ -46,8 +46,8 @@ class Inspector:
             return pb.Finding(), pb.Guidance()
         if not 0 <= time - self._searched_at < _SEARCH_PERIOD:
             self._searched_at = time
-            tracker.look_at(survey.places_of(task.passed, tracker.tracks))
-        survey.update(tracks := tracker.tracks, task.passed, done, time)
+            tracker.look_at(survey.places_of(task.passed, tracker.live))
+        survey.update(tracks := tracker.live, task.passed, done, time)
         watched = [seat for seat in self.seats.values() if seat.step.id in done or seat in open_seats]
         for seat in watched:
             seat.read(pyramid, None if seat is survey.base else survey.camera_from_assembly, seat.step.id in done)
@@ -78,7 +78,7 @@ class Inspector:
             finding = unsure(pb.REASON_UNCALIBRATED, "The camera is not calibrated; run `jigless calibrate`.")
         finding.step = seat.step.id
         is_refuted = seat.proof()[0] < -PROOF_PIXELS  # the figures would then be those of a part that is not there
-        if seat.reading and not (lens_is_guessed or is_refuted) and (deviation := seat.deviation()):
+        if seat.reading and not (lens_is_guessed or is_refuted) and (deviation := seat.deviation):
             finding.deviation.CopyFrom(deviation.message())
         if finding.verdict == pb.VERDICT_PASS and judge.unseen:
             finding.message = f"Hidden, so not checked again: {', '.join(judge.unseen)}."
@@ -90,7 +90,7 @@ class Inspector:
 
     def _guidance(self, survey: Survey, seat: Seat, tracks: Sequence[Track]) -> pb.Guidance:
         seated, frame = [it.track for it in self.seats.values()], survey.camera_from_assembly
-        loose = [it for it in tracks if it.state != "lost" and it.gauge is seat.gauge and it not in seated]
+        loose = [it for it in tracks if it.gauge is seat.gauge and it not in seated]
         if seat is survey.base or frame is None:
             return pb.Guidance(track_id=survey.base.track.id if survey.base.track else 0)
         target = frame @ seat.target
@@ -101,7 +101,7 @@ class Inspector:
             guidance.track_id = track.id
             if track.gauge is seat.gauge and np.linalg.norm(track.pose[:3, 3] - target[:3, 3]) < 3 * reach_of(seat):
                 pose = seat.gauge.nearest_equivalent(invert(frame) @ track.pose, seat.target)
-                fused = seat.deviation() if seat.reading and seat.is_as_tracked else None
+                fused = seat.deviation if seat.reading and seat.is_as_tracked else None
                 deviation = fused or Deviation.between(seat.part, pose, seat.target, np.zeros((6, 6)))
                 guidance.correction = deviation.correction(invert(frame), seat.tolerance)
         return guidance

@@ -40,7 +40,7 @@ def unsure(reason: pb.Reason, message: str) -> pb.Finding:
 class Judge:
     def __init__(self, survey: Survey, pyramid: Pyramid, tracks: Sequence[Track], lookalikes: Lookalikes) -> None:
         self._survey, self._pyramid, self._lookalikes, self._time = survey, pyramid, lookalikes, pyramid.frame.time
-        self._tracks = [track for track in tracks if track.state != "lost"]
+        self._tracks = tracks
         self.unseen: list[str] = []  # earlier steps whose parts are hidden
 
     def step(self, seat: Seat) -> pb.Finding:
@@ -68,7 +68,7 @@ class Judge:
             return unsure(pb.REASON_NOT_IN_VIEW, f"Give a clear view of {name}, hands away.")
         if self._time - seat.still_since < _STILL_SECONDS:
             return unsure(pb.REASON_MOVING, f"Let go of {name}.")
-        if (deviation := seat.deviation()) and not (deviation.bounds(SIGMAS_95) <= limits(seat.tolerance)).all():
+        if (deviation := seat.deviation) and not (deviation.bounds(SIGMAS_95) <= limits(seat.tolerance)).all():
             return self._advice(seat, deviation)
         for doubted in (seat, *([] if self._survey.is_anchored else [base])):
             if not (proof := doubted.proof())[0] >= PROOF_PIXELS and proof[1]:
@@ -95,7 +95,7 @@ class Judge:
             return failed(pb.REASON_WRONG_PART, f"That is {sitting.name}, not {name}.") if is_sure else None
         if not seat.reading or self._time - seat.still_since < _STILL_SECONDS:
             return None
-        (proof, rival), deviation = seat.proof(), seat.deviation()
+        (proof, rival), deviation = seat.proof(), seat.deviation
         if rival and proof < -PROOF_PIXELS and seat is not self._survey.base:
             if rival.part is not seat.part:
                 return failed(pb.REASON_WRONG_PART, f"That is {rival.part.name}, not {name}.")
@@ -116,7 +116,7 @@ class Judge:
         return failed(pb.REASON_OFFSET, f"{name} is off by {millimetres:.1f} mm; {seat.tolerance.mm:g} mm is allowed.")
 
     def _recheck(self, seat: Seat) -> pb.Finding | None:
-        name, deviation = seat.part.name, seat.deviation()
+        name, deviation = seat.part.name, seat.deviation
         if seat.track and (fault := self._fault(seat, _DISTURBED_SIGMAS)):
             return failed(pb.REASON_DISTURBED, f"An earlier part has moved. {fault.message}")
         if seat.reading and deviation:
@@ -125,7 +125,7 @@ class Judge:
                 is_doubted = not seat.is_as_tracked and seat.proof()[0] < 0
                 return unsure(pb.REASON_AMBIGUOUS, f"Look at {name} from another side.") if is_doubted else None
         # Only the assembly may hide it: a loose part in the way could be this very one, knocked off.
-        if (probe := self._probe(seat, self._survey.seated)).in_sight < _LEAST_IN_SIGHT:
+        if (probe := self._probe(seat, self._survey.seated)).in_sight < _LEAST_IN_SIGHT and not self._is_suspect(seat):
             self.unseen.append(seat.step.id)
             return None
         if not seat.track and self._is_absent(seat, probe) and self._is_seen_through(seat):
@@ -134,9 +134,16 @@ class Judge:
             return self._advice(seat, deviation)
         return unsure(pb.REASON_NOT_IN_VIEW, f"Give a clear view of {name} too, hands away.")
 
+    def _is_suspect(self, seat: Seat) -> bool:
+        """Whether what little shows of a hidden part speaks against it."""
+        if seat.track and not self._lookalikes.are_alike(seat.track.gauge.part, seat.part):
+            return True
+        return seat.was_seen_out or bool(seat.reading and seat.reading.in_sight >= _LEAST_IN_SIGHT)
+
     def _premature(self, seat: Seat, would_pass: bool) -> pb.Finding | None:
-        if seat.track and self._lookalikes.are_alike(seat.track.gauge.part, seat.part):
-            if self._time - seat.changed_at > _STILL_SECONDS and seat.track.still_frames > 1:
+        if track := seat.track:
+            fits = self._lookalikes.are_alike(track.gauge.part, seat.part)
+            if fits and self._time - seat.changed_at > _STILL_SECONDS and track.still_frames > 1:
                 return failed(pb.REASON_OUT_OF_ORDER, f"{seat.part.name} is fitted too early; take it off.")
         elif not (would_pass and self._shows(seat, self._probe(seat))):
             return None

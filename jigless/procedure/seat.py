@@ -19,7 +19,7 @@ from jigless.tracking.rivals import Tracing
 from jigless.tracking.world import levers
 
 PROOF_PIXELS = 6.0  # of edge, that rule a look-alike out
-_MOVED_CHI_SQUARE = 40
+_MOVED_CHI_SQUARE, _OUT_SIGMAS = 40, 2.0
 LONGEST_GAP_SECONDS = 0.6  # a part that was out of sight for longer may have been moved or swapped
 _MEMORY_SECONDS = 8.0
 # The track's support that a fit from the target needs: to replace it, to do so once it has passed, and to cast doubt.
@@ -52,6 +52,8 @@ class Seat:
         self.is_contested = False  # it is out of place, but the target fits the picture nearly as well
         self.changed_at = -np.inf  # when `track` last came or went
         self.views: Views | None = None
+        self.deviation: Deviation | None = None  # of those views
+        self.was_seen_out = False  # of tolerance, and not seen within it since
         self.still_since, self._clear_at = 0.0, -np.inf
         self._surprises: int = 0
         self._reference = ""
@@ -89,17 +91,17 @@ class Seat:
         """A part that seems out of place may be a poor fit, so a fit that starts from the target competes with it."""
         gauge, allowed = self.gauge, limits(self.tolerance) * (np.pi / 180, 0.001)
 
-        def is_near_target(pose: Array, times: float) -> bool:
+        def is_near_target(pose: Array) -> bool:
             gap = offset(gauge.nearest_equivalent(pose, target), target).reshape(2, 3)
-            return bool((np.linalg.norm(gap, axis=1) < times * allowed).all())
+            return bool((np.linalg.norm(gap, axis=1) < allowed).all())
 
-        if is_near_target(reading.camera_from_centre, 1):
+        if is_near_target(reading.camera_from_centre):
             return
         other = gauge.measure(pyramid, target, shown := partial(track.cover, target))
         if other.share > margin * reading.share and other.in_sight > 0.9 * reading.in_sight:
             self.reading, self.sights = other, sights_of(gauge, pyramid, other, shown)
         else:
-            self.is_contested = other.share > _CONTESTED * reading.share and is_near_target(other.camera_from_centre, 1)
+            self.is_contested = other.share > _CONTESTED * reading.share and is_near_target(other.camera_from_centre)
 
     def measure(self, reference: Reference, time: float) -> None:
         """Against the reference in the same picture, so that no error of the head's pose enters."""
@@ -124,6 +126,7 @@ class Seat:
         self.views.forget_before(time - _MEMORY_SECONDS)
         for sight in sights:
             self.views.add(sight, time)
+        self._compare_with_target(self.views)
 
     def prove(self, pyramid: Pyramid) -> None:
         """Weighs the reading against each look-alike, a few times from each direction."""
@@ -153,14 +156,6 @@ class Seat:
         proofs = means.max(0) + means.min(0)
         return float(proofs.min()), rivals[proofs.argmin()]
 
-    def deviation(self) -> Deviation | None:
-        if not self.views:
-            return None
-        covariance = self.views.covariance * max(self.views.misfit / 6, 1)
-        return Deviation.between(
-            self.part, self.gauge.nearest_equivalent(self.views.pose, self.target), self.target, covariance
-        )
-
     def spread(self) -> float:
         """The widest angle between two directions that it was seen from."""
         return (
@@ -171,7 +166,15 @@ class Seat:
         return float(rotation_angle(self.part.nearest_equivalent(rival.pose, np.eye(4))[:3, :3]))
 
     def _start_afresh(self, time: float) -> None:
-        self.views, self.still_since, self._surprises, self._proofs = None, time, 0, []
+        self.views, self.deviation, self.still_since, self._surprises, self._proofs = None, None, time, 0, []
+
+    def _compare_with_target(self, views: Views) -> None:
+        pose, allowed = self.gauge.nearest_equivalent(views.pose, self.target), limits(self.tolerance)
+        self.deviation = Deviation.between(self.part, pose, self.target, views.covariance * max(views.misfit / 6, 1))
+        if (self.deviation.sizes <= allowed).all():
+            self.was_seen_out = False
+        elif not self.is_contested and (self.deviation.bounds(-_OUT_SIGMAS) > allowed).any():
+            self.was_seen_out = True
 
     def _relative(self, own: Sight, other: Sight, centre_from_assembly: Array) -> Sight:
         assembly_from_camera = invert(other.pose @ centre_from_assembly)

@@ -43,16 +43,17 @@ class Survey:
         )
 
     def update(self, tracks: Sequence[Track], passed: Collection[str], done: Collection[str], time: float) -> None:
-        free, base = [it for it in tracks if it.state != "lost"], self.base
-        bases = [it for it in free if self._lookalikes.are_alike(it.gauge.part, base.part)]
-        ranked = [(*self._best_way(it, free, done), it) for it in bases]
+        base = self.base
+        bases = [it for it in tracks if self._lookalikes.are_alike(it.gauge.part, base.part)]
+        is_plain = len(bases) == len(self._ways) == 1
+        ranked = [(0.0, 0, it) if is_plain else (*self._best_way(it, tracks, done), it) for it in bases]
         chosen = min(ranked, key=lambda it: it[0] - 0.3 * (it[2] is base.track) - 0.1 * it[2].score, default=None)
         base.hold(chosen and chosen[2], time)
         self.camera_from_assembly, sitting = None, dict[Seat, Track]()
         if chosen:
             _, self._way, track = chosen
             self.camera_from_assembly = self._as_base(track) @ self._ways[self._way]
-            sitting = self._seated([it for it in free if it is not track], done)
+            sitting = self._seated([it for it in tracks if it is not track], done)
         for seat in list(self._seats.values())[1:]:
             seat.hold(sitting.get(seat), time)
         witnesses = {seat.step.id for seat in sitting if seat.step.id in done}
@@ -61,13 +62,13 @@ class Survey:
 
     def places_of(self, steps: Collection[str], tracks: Sequence[Track]) -> list[Placement]:
         """Where those steps' parts should be. The base is often half hidden, so its place comes from the others."""
-        seats, live = list(self._seats.values()), [it for it in tracks if it.state != "lost"]
+        seats = list(self._seats.values())
         telling = [seat for seat in seats if seat.step.id in steps and len(seat.part.confusable_turns) < 3]
-        if not (anchors := [(seat, it) for seat in telling for it in live if it.gauge is seat.gauge]):
+        if not (anchors := [(seat, it) for seat in telling for it in tracks if it.gauge is seat.gauge]):
             return []
         frames = np.array([track.pose @ invert(seat.target) for seat, track in anchors])
         is_base = np.array([seat is self.base for seat, _ in anchors])
-        votes = sum((self._gaps(frames, seat, live) < 0.5 for seat in seats), np.zeros(len(frames)))
+        votes = sum((self._gaps(frames, seat, tracks) < 0.5 for seat in seats), np.zeros(len(frames)))
         votes -= [np.trace(track.found.covariance[:3, :3]) for _, track in anchors]  # the steadiest breaks a tie
         places = []
         for seat in (seat for seat in seats if seat.step.id in steps):
@@ -140,9 +141,9 @@ class Survey:
 
     def _misfits(self, frames: Array, seat: Seat, tracks: Sequence[Track]) -> Array:
         """Like `_gaps`, but a turn counts too, which is all that tells the ways apart for a part on the base's axis."""
-        misfits, targets = np.ones(len(frames)), frames @ seat.target
         if len(frames) == 1:
             return self._gaps(frames, seat, tracks)
+        misfits, targets = np.ones(len(frames)), frames @ seat.target
         for track in (it for it in tracks if self._lookalikes.are_alike(it.gauge.part, seat.part)):
             turns = self._lookalikes.as_part(track.found, seat.part)[:3, :3] @ _equal_turns(seat.part)
             traces = (targets[:, :3, :3].reshape(-1, 9) @ turns.reshape(-1, 9).T).max(1)

@@ -12,7 +12,7 @@ from jigless.camera import Camera
 from jigless.geometry import Array, direction, invert, look_at, rigid, transform_points
 from jigless.images import decode_image, encode_jpeg
 from jigless.rendering.scenes import Scene
-from jigless.rendering.simulated_camera import Photograph, add_sensor_noise, photograph
+from jigless.rendering.simulated_camera import Photograph, add_sensor_noise, as_light, from_light, photograph
 from jigless.resampling import remap
 
 SHUTTER_SECONDS = 1 / 90
@@ -72,7 +72,7 @@ def smeared(photo: Photograph, opens: Scene, closes: Scene, camera: Camera) -> A
             flow[ids == number] += side * np.nan_to_num(camera.project(transform_points(pose, points[ids == number])))
     paths, taps = cv2.resize(flow.clip(-40, 40), (camera.width, camera.height)), 5
     pixels = np.stack(np.meshgrid(np.arange(camera.width), np.arange(camera.height)), -1).astype(np.float32)
-    total = np.zeros(photo.image.shape, np.float32)
+    total, light = np.zeros(photo.image.shape, np.float32), as_light(photo.image)
     for tap in range(taps):
-        cv2.accumulate(remap(photo.image, pixels + np.float32((tap + 0.5) / taps - 0.5) * paths), total)
-    return total / taps
+        cv2.accumulate(remap(light, pixels + np.float32((tap + 0.5) / taps - 0.5) * paths), total)
+    return from_light(total / taps)

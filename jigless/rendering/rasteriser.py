@@ -21,6 +21,7 @@ from jigless.rendering.stage import Body, Lighting, Texture
 _SHADERS = Path(__file__).parent / "shaders"
 _NEAR, _FAR = 0.01, 100.0
 _SHADOW_SIZE = 512
+_SRGB8_ALPHA8, _FRAMEBUFFER_SRGB = 0x8C43, 0x8DB9  # with these, samples are averaged as light, as a lens does
 _per_thread = threading.local()
 
 
@@ -57,6 +58,7 @@ class Rasteriser:
             raise JiglessError(f"OpenGL cannot start ({error}); on Debian, install libegl1 and libgl1") from error
         gl.gc_mode = "context_gc"
         gl.enable(moderngl.DEPTH_TEST)
+        gl.enable_direct(_FRAMEBUFFER_SRGB)
         gl.front_face = "cw"  # image rows run downwards, which mirrors the winding
         vertex_shader = (_SHADERS / "mesh.vert").read_text()
         self._programs = {
@@ -90,7 +92,7 @@ class Rasteriser:
         shadow_from_world, shadow_texel = self._draw_shadows(bodies, lighting)
         multisampled, resolved = self._colour_targets(camera.width, camera.height)
         multisampled.use()
-        multisampled.clear(*np.minimum(lighting.ground_colour * lighting.exposure, 1) ** 0.45)
+        multisampled.clear(*np.minimum(lighting.ground_colour * lighting.exposure, 1))
         world_from_camera = invert(camera_from_world)
         program = self._programs["colour"]
         _set(
@@ -189,8 +191,8 @@ class Rasteriser:
 
     def _new_colour_targets(self, width: int, height: int) -> tuple[moderngl.Framebuffer, moderngl.Framebuffer]:
         gl, size = self._gl, (width, height)
-        multisampled = gl.framebuffer([gl.renderbuffer(size, samples=4)], gl.depth_renderbuffer(size, samples=4))
-        return multisampled, gl.framebuffer([gl.renderbuffer(size)])
+        multisampled, resolved = (gl.texture(size, 4, samples=n, internal_format=_SRGB8_ALPHA8) for n in (4, 0))
+        return gl.framebuffer([multisampled], gl.depth_renderbuffer(size, samples=4)), gl.framebuffer([resolved])
 
 
 def _set(program: moderngl.Program, **values: Any) -> None:

@@ -90,9 +90,18 @@ def truths_of(bodies: Sequence[Body], camera: Camera, camera_from_world: Array, 
     return truths
 
 
+def as_light(image: Array) -> Array:
+    """In proportion to it, which is what blurs."""
+    return cv2.multiply(image, image, dtype=cv2.CV_32F)
+
+
+def from_light(light: Array) -> Array:
+    return cv2.convertScaleAbs(np.sqrt(np.abs(light)))
+
+
 def add_sensor_noise(image: Array, rng: Generator, sigma: float = 2.0, blur: float = 0.5) -> Array:
     """A webcam's softness and grain."""
-    soft = cv2.GaussianBlur(image.astype(np.float32), (0, 0), blur)
+    soft = np.sqrt(cv2.GaussianBlur(as_light(image), (0, 0), blur))
     return (soft + sigma * rng.standard_normal(image.shape, np.float32)).round().clip(0, 255).astype(np.uint8)
 
 
@@ -101,7 +110,7 @@ def add_motion_blur(image: Array, reach: Array) -> Array:
     ends, middle = np.rint(reach).astype(int), int(np.abs(reach).max()) + 1
     streak = np.zeros((2 * middle + 1, 2 * middle + 1), np.float32)
     cv2.line(streak, (middle - ends).tolist(), (middle + ends).tolist(), 1.0)
-    return cv2.filter2D(image, -1, streak / streak.sum())
+    return from_light(cv2.filter2D(as_light(image), -1, streak / streak.sum()))
 
 
 @lru_cache(maxsize=8)

@@ -15,6 +15,7 @@ from jigless.tracking.found import Found
 from jigless.tracking.fusion import Sight, Views, inverse, moved_by, offset, sights_of
 from jigless.tracking.gauge import Gauge, Reading, Shown
 from jigless.tracking.pyramid import Pyramid
+from jigless.tracking.rivals import Tracing
 from jigless.tracking.world import in_camera, locate_camera
 
 _GOOD, _DOUBTFUL, _LOST = 0.85, 0.65, 0.4  # of a track's usual hold on the picture
@@ -62,6 +63,10 @@ class Follower:
         self.world_from_camera = np.eye(4)
         self._head: Array | None = None
         self._camera_motion, self._rng = np.eye(4), np.random.default_rng(0)
+
+    @property
+    def live(self) -> list[Track]:
+        return [track for track in self.tracks if track.state != "lost"]
 
     def step(self, pyramid: Pyramid) -> None:
         frame, last = pyramid.frame, self.world_from_camera
@@ -114,10 +119,7 @@ class Follower:
 
     def probe(self, found: Found, pyramid: Pyramid, least_share: float, rival: Track | None) -> Track | None:
         """A track for a part that is expected near a pose, if the edges that other parts leave in sight meet it."""
-        gauge, others = (
-            self._gauges[found.part],
-            [it.found for it in self.tracks if it.state != "lost" and it is not rival],
-        )
+        gauge, others = self._gauges[found.part], [it.found for it in self.live if it is not rival]
         pose, cover = found.pose @ gauge.part_from_centre, partial(Cover([found, *others]).shown, 0)
         reading = gauge.measure(pyramid, pose, shown := partial(cover, pose), far=True)
         if reading.in_sight < 2 * _LEAST_IN_SIGHT:
@@ -133,8 +135,8 @@ class Follower:
         self.tracks = sorted([*(it for it in self.tracks if it is not instead_of), track], key=lambda it: it.id)
 
     def look_for_cover(self) -> None:
-        cover = Cover([track.found for track in self.tracks if track.state != "lost"])
-        for index, track in enumerate(track for track in self.tracks if track.state != "lost"):
+        cover = Cover([track.found for track in self.live])
+        for index, track in enumerate(self.live):
             track.cover = partial(cover.shown, index)
 
     def _locate(
@@ -190,7 +192,10 @@ class Follower:
         if has_moved and track.still_frames >= _SETTLED_FRAMES:
             # A hand or a blur misleads a reading more often than a settled part moves.
             resting = invert(world_from_camera) @ track.views.pose
-            if gauge.share_at(pyramid, resting, track.shown) > (0.95 if hold > _GOOD else 0.75) * reading.share:
+            if (
+                Tracing.of(gauge, pyramid, resting, track.shown).share
+                > (0.95 if hold > _GOOD else 0.75) * reading.share
+            ):
                 has_moved, hold = False, min(hold, _DOUBTFUL)
         track.state = "tracked" if hold > _DOUBTFUL else "uncertain" if hold > _LOST else "lost"
         track.sights = sights_of(gauge, pyramid, reading, track.shown) if track.state == "tracked" else []

@@ -158,17 +158,18 @@ def _fused(
 ) -> tuple[Array, Array, float]:
     """Least squares that lets a direction disagree: the unknowns, their covariance, and the mean chi-square."""
     size = 6 + len(stiffness)
-    unknowns, normal, misfit, design = np.zeros(size), np.zeros((size, size)), 0.0, np.eye(6, size)
+    unknowns, normal, design = np.zeros(size), np.zeros((size, size)), np.eye(6, size)
     for round_ in range(3):
-        normal[:], pull, misfit = 0, np.zeros(size), 0.0
+        normal[:], pull, misfit, trusted = 0, np.zeros(size), 0.0, 0.0
         for view in range(len(offsets)):
             design[:, 6:] = slopes[view]
             weighted, gap = informations[view] @ design, offsets[view] - design @ unknowns
             square = gap @ informations[view] @ gap if round_ else 0.0
-            trust, misfit = weight / (1 + square / 16), misfit + square / len(offsets)
+            trust = weight / (1 + square / 16)
+            misfit, trusted = misfit + trust * square, trusted + trust
             normal += trust * (design.T @ weighted)
             pull += trust * (offsets[view] @ weighted)
         for index in range(6, size):
             normal[index, index] += stiffness[index - 6]
         solve(normal.copy(), unknowns := pull)
-    return unknowns, inverse(normal), misfit
+    return unknowns, inverse(normal), misfit / trusted

@@ -12,7 +12,7 @@ from jigless.parts import Part
 from jigless.tracking import lines as ln
 from jigless.tracking.align import move, nearest_view
 from jigless.tracking.pyramid import Pyramid
-from jigless.tracking.viewpoints import POINTS, viewpoints_of
+from jigless.tracking.viewpoints import viewpoints_of
 from jigless.workspace import Workspace
 
 Shown = Callable[[Array], Array]  # which of some edge points no other part hides
@@ -26,14 +26,10 @@ _MEASURED_POINTS = 256
 # Points, steps to either side, and each round's sigma in pixels.
 _PASSES = ((128, 11, _COARSE_SIGMAS), (128, 5, _COARSE_SIGMAS[2:]), (_MEASURED_POINTS, 3, _FINE_SIGMAS))
 _SIZE_SIGMA_M, _FOCAL_SIGMA = 0.0001, 0.002
-_THICKNESS_SIGMA = 0.0001
+_THICKNESS_SIGMA = 0.00003
 # Neighbouring points of an edge err together, so all of a part's edges count as this many independent ones.
 _INDEPENDENT_EDGES, _LEAST_EDGE_SIGMA = 24, 0.15
 _VAGUE = np.eye(6)  # a radian and a metre, for what the picture leaves open
-
-
-def all_shown(points: Array) -> Array:
-    return np.ones(len(points), bool)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +52,7 @@ class Gauge:
         self.centre_from_part = invert(self.part_from_centre)
         self.size_sigma = math.hypot(_SIZE_SIGMA_M / self.radius, _FOCAL_SIGMA)  # as a share
 
-    def measure(self, pyramid: Pyramid, pose: Array, shown: Shown = all_shown, far: bool = False) -> Reading:
+    def measure(self, pyramid: Pyramid, pose: Array, shown: Shown, far: bool = False) -> Reading:
         """From two pixels away, or if `far`, five."""
         pose, level = pose.copy(), self._level(pyramid, pose, _MEASURED_PIXELS)
         edge, scale = self._edge_points(pose)[:_MEASURED_POINTS], 2.0**level
@@ -99,19 +95,15 @@ class Gauge:
             move(pose, step := ln.fit_lines(lines, matches, scale * _COARSE_SIGMAS, stiffness)[0])
         return pose, float(ln.borne_out(lines, matches, step, scale).sum() / (lines[:, ln.IN_SIGHT].sum() + 1))
 
-    def edges_at(self, pyramid: Pyramid, pose: Array, shown: Shown, points: int = POINTS) -> tuple[Array, Array, float]:
+    def edges_at(self, pyramid: Pyramid, pose: Array, shown: Shown) -> tuple[Array, Array, float]:
         """Its lines, how well the picture bears each out, and the pixels of edge that each stands for."""
-        edge, level = self._edge_points(pose)[:points], self._level(pyramid, pose, _MEASURED_PIXELS)
+        edge, level = self._edge_points(pose), self._level(pyramid, pose, _MEASURED_PIXELS)
         lines, scale = self._lines(pyramid, pose, edge, shown(edge)), 2.0**level
         support = ln.borne_out(lines, ln.find_edges(pyramid[level], scale, lines, 2), _STILL, 0.7 * scale)
         gain = np.linalg.norm(lines[:, ln.SLOPES + 3 : ln.SLOPES + 6], axis=1).sum() / (
             lines[:, ln.IN_SIGHT].sum() + 1e-9
         )
-        return lines, support, float(edge[0, 7] * gain / points)
-
-    def share_at(self, pyramid: Pyramid, pose: Array, shown: Shown) -> float:
-        lines, support, _ = self.edges_at(pyramid, pose, shown, _MEASURED_POINTS)
-        return float(support.sum() / (lines[:, ln.IN_SIGHT].sum() + 1))
+        return lines, support, float(edge[0, 7] * gain / len(edge))
 
     def nearest_equivalent(self, pose: Array, reference: Array) -> Array:
         if not self.part.symmetries.continuous and (pose[:3, :3] * reference[:3, :3]).sum() > _TURNED_TRACE:

@@ -17,6 +17,7 @@ MATCHES = 3
 _NOISE_FLOOR = np.float32(2.0)  # grey levels per pixel, over three colours
 _PROFILE_REACH = 3
 _WIDEST_RIDGE, _SHARP_RIDGE, _FLANK = 12, 5.0, 0.65  # steps, steps, and a share of the height
+_GAMMA_GAIN, _DARK_LEVEL, _SAMPLING_WIDTH = 0.24, 10.0, 1.5  # the last is in steps, and owes nothing to the lens
 _PITCH = 0.5  # pixels per step of a search for edges, which keeps close ones apart
 
 
@@ -124,6 +125,16 @@ def _flank(changes: Array, peak: int, way: int) -> float:
     return float(abs(step - peak))
 
 
+@inlined
+def _gamma_shift(colours: Array, changes: Array, peak: int, width: float) -> float:
+    """In steps. A lens blurs light, not pixel values, which makes the bright side of each edge look larger."""
+    skew, total = 0.0, 0.0
+    for channel in range(3):
+        rise = changes[peak, channel] / 6
+        skew, total = skew + rise**3 / (colours[peak, channel] + _DARK_LEVEL), total + rise**2
+    return _GAMMA_GAIN * max(width**2 - _SAMPLING_WIDTH**2, 0) * skew / total
+
+
 @compiled
 def find_edges(image: Array, scale: float, lines: Array, reach: int) -> Array:
     """Ridges of the gradient that run along each line's edge. `image` is the frame made `scale` times smaller.
@@ -159,13 +170,9 @@ def find_edges(image: Array, scale: float, lines: Array, reach: int) -> Array:
                 along += (rows[2, step, channel] - rows[0, step, channel]) ** 2 / 4
             strength = (own / (own + along)) ** 4 * own / (own + (_NOISE_FLOOR + busyness) ** 2)
             sharpness = 1 / (1 + ((before + after) / _SHARP_RIDGE) ** 4) ** 0.5
-            _keep(
-                matches[index],
-                scale * _PITCH * (step - half + (after - before) / 2),
-                strength,
-                sharpness,
-                scale * _PITCH * reach,
-            )
+            middle = step - half + (after - before) / 2
+            middle += _gamma_shift(rows[1], changes, step, before + after) / scale**2
+            _keep(matches[index], scale * _PITCH * middle, strength, sharpness, scale * _PITCH * reach)
     return matches
 
 

@@ -54,6 +54,10 @@ class Tracker:
         return self._follower.tracks
 
     @property
+    def live(self) -> list[Track]:
+        return self._follower.live
+
+    @property
     def lost(self) -> list[int]:
         return [track.id for track in self.tracks if track.state == "lost"]
 
@@ -72,20 +76,20 @@ class Tracker:
             timings |= done.timings
             with timed(timings, "track"):
                 self._take_up(done, pyramid)
-                self._prune(pyramid)
+                self._prune()
         self._answered_at = time.monotonic()
         # Tracks outlast a failed search until they run out of credit; then "no parts" would be a lie.
         if self._failure and not self.tracks:
             raise self._failure.with_traceback(None)
-        return [it.found.sighting(frame.camera, it.id, it.state) for it in self.tracks if it.state != "lost"]
+        return [it.found.sighting(frame.camera, it.id, it.state) for it in self.live]
 
     def look_at(self, places: Sequence[Placement]) -> None:
         """Takes up parts that are known to be at `places`, however hidden, if their edges alone bear them out."""
         assert self.pyramid
-        camera, alike, follower = self.pyramid.frame.camera, self._pipeline.lookalikes, self._follower
+        follower = self._follower
         for place in places:
             found = Found(place.part, place.pose, _EDGES_ALONE_SCORE, np.eye(6), is_ambiguous=True)
-            here = [it for it in self.tracks if found.is_same_object(it.found, camera, alike)]
+            here = [it for it in self.tracks if self._are_same(found, it.found)]
             track = next((it for it in here if it.state != "lost"), None)
             if not (track and _agree(found, track.found)):
                 least = 1.05 * track.reading.share if track and track.reading else _EDGES_ALONE_SHARE
@@ -99,7 +103,7 @@ class Tracker:
 
     def _acquire(self, pyramid: Pyramid, wait: bool) -> _Acquisition:
         timings: Timings = {}
-        then = {track: track.found for track in self.tracks if track.state != "lost"}
+        then = {track: track.found for track in self.live}
         acquire = partial(self._pipeline.acquire, pyramid.frame, timings, list(then.values()))
         if self._background and not wait:
             result = self._background.submit(acquire)
@@ -109,15 +113,13 @@ class Tracker:
         return _Acquisition(pyramid, self._follower.world_from_camera, then, result, timings)
 
     def _take_up(self, acquisition: _Acquisition, pyramid: Pyramid) -> None:
-        follower, camera, alike = self._follower, acquisition.pyramid.frame.camera, self._pipeline.lookalikes
+        follower = self._follower
         then = {track: found for track, found in acquisition.tracks_then.items() if track in self.tracks}
         self._credit.subtract(then.keys())
         camera_motion = invert(follower.world_from_camera) @ acquisition.world_from_camera
         cover = Cover(results := [] if self._failure else acquisition.result.result())
         for index, found in enumerate(results):
-            rival = next(
-                (it for it in then if it in self.tracks and found.is_same_object(then[it], camera, alike)), None
-            )
+            rival = next((it for it in then if it in self.tracks and self._are_same(found, then[it])), None)
             if rival and rival.state != "lost":
                 self._credit[rival] = min(self._credit[rival] + 2, _MOST_CREDIT)
                 if _agree(found, then[rival]):
@@ -128,22 +130,25 @@ class Tracker:
             motion = rival.found.pose @ invert(then[rival].pose) if rival and rival.state != "lost" else camera_motion
             if not (track := follower.start(found, acquisition.pyramid, pyramid, motion, partial(cover.shown, index))):
                 continue
-            rival = rival or self._predecessor(track, pyramid)
+            rival = rival or self._predecessor(track)
             if rival is None or rival.state == "lost" or _outdoes(track, rival, pyramid):
                 follower.adopt(track, rival)
                 self._credit[track] = _FIRST_CREDIT
 
-    def _predecessor(self, track: Track, pyramid: Pyramid) -> Track | None:
+    def _predecessor(self, track: Track) -> Track | None:
         """A track at the same place, or else the nearest lost one of this part."""
-        found, camera = track.found, pyramid.frame.camera
-        here = [it for it in self.tracks if found.is_same_object(it.found, camera, self._pipeline.lookalikes)]
+        here = [it for it in self.tracks if self._are_same(track.found, it.found)]
         lost = [it for it in self.tracks if it.state == "lost" and it.gauge is track.gauge]
         return min(here or lost, key=lambda it: float(np.linalg.norm(it.pose - track.pose)), default=None)
 
-    def _prune(self, pyramid: Pyramid) -> None:
-        kept, camera, alike = list[Track](), pyramid.frame.camera, self._pipeline.lookalikes
+    def _are_same(self, first: Found, second: Found) -> bool:
+        assert self.pyramid
+        return self._pipeline.doubles.are_same(first, second, self.pyramid.frame.camera)
+
+    def _prune(self) -> None:
+        kept = list[Track]()
         for track in sorted(self.tracks, key=lambda it: (it.state == "lost", -self._credit[it], it.id)):
-            if self._credit[track] > 0 and not any(track.found.is_same_object(it.found, camera, alike) for it in kept):
+            if self._credit[track] > 0 and not any(self._are_same(track.found, it.found) for it in kept):
                 kept.append(track)
         self._follower.tracks = sorted(kept, key=lambda track: track.id)
         self._credit = Counter({track: self._credit[track] for track in kept})

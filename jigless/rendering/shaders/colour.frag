@@ -83,5 +83,5 @@ void main() {
     vec3 light = open * (diffuse * ambient + mix(specular, vec3(1), grazing) * reflection);
     light += open * fill_colour * lamp(fill_direction, normal, eye, diffuse, specular);
     light += key_visibility(normal, spin) * key_colour * lamp(key_direction, normal, eye, diffuse, specular);
-    colour = vec4(pow(1.0 - exp(-exposure * light), vec3(1.0 / 2.2)), 1);
+    colour = vec4(1.0 - exp(-exposure * light), 1);
 }
