@@ -7,7 +7,7 @@ import numpy as np
 import typer
 
 from jigless.camera import Camera
-from jigless.datasets import read_plane
+from jigless.depth_files import depth_beside
 from jigless.frame import Frame
 from jigless.geometry import rigid
 from jigless.images import list_images, read_image
@@ -26,8 +26,7 @@ def main(workspace: str, scene: Path, depth: bool = False, stride: int = 1) -> N
     for path in list_images(scene / "rgb")[::stride]:
         image, number = read_image(path), int(path.stem)
         fx, _, cx, _, fy, cy = lenses[str(number)]["cam_K"][:6]
-        scale = np.float32(lenses[str(number)]["depth_scale"] / 1000)
-        metres = read_plane(scene / "depth" / f"{path.stem}.png") * scale if depth else None
+        metres = depth_beside(path) if depth else None
         pyramid = Pyramid(Frame(image, Camera(*image.shape[1::-1], fx, fy, cx, cy), number / 30, depth=metres))
         truths = {
             parts[it["obj_id"]]: rigid(np.reshape(it["cam_R_m2c"], (3, 3)), np.divide(it["cam_t_m2c"], 1000))

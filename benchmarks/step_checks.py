@@ -1,8 +1,12 @@
 """Step attempts from pixels to verdict. Each begins with no tracks, and is watched for two seconds of clear view."""
 
 import json
+import multiprocessing
+import os
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 
 import numpy as np
 import typer
@@ -11,6 +15,7 @@ from jigless_datagen.blender.studio import Studio
 from step_attempts import CAMERAS, FAULTS, Attempts
 
 from jigless.commands.options import AsJson
+from jigless.cores import usable_cores
 from jigless.pipeline import Pipeline
 from jigless.procedure.inspector import Inspector
 from jigless.tracking.tracker import Tracker
@@ -45,26 +50,36 @@ def summary(rows):
     }
 
 
-def main(
-    workspace: str = "demo",
-    as_json: AsJson = False,
-    attempts: int = 300,
-    blender: int = 60,
-    rate: int = 4,
-    sway: float = 1.0,
-    seed: int = 4027,
-) -> None:
-    """--blender of the attempts are rendered there. --rate is frames a second; --sway 0 holds the camera still."""
+def judged(workspace, attempts, blender, rate, sway, seed, stereo, worker, workers):
+    """One worker's share, in runs of four, which hold each mode with and without a fault."""
     opened, rows = Workspace.open(workspace), []
     (pipeline := Pipeline(opened)).warm_up()
     with ExitStack() as stack:
-        source = Attempts(opened, seed, Studio(stack.enter_context(Worker())) if blender else None, sway)
-        for index in range(attempts):
+        source = Attempts(opened, seed, Studio(stack.enter_context(Worker())) if blender else None, sway, stereo)
+        for index in (it for it in range(attempts) if it // 4 % workers == worker):
             attempt = source.attempt(index, index < blender, rate)
             outcome = outcome_of(list(findings_of(attempt, opened, pipeline)))
             rows.append({name: getattr(attempt, name) for name in ("kind", "mode", "in_blender", "step")})
             typer.echo(f"{index} {' '.join(map(str, rows[-1].values()))}: {outcome}", err=True)
             rows[-1]["outcome"] = outcome
+    return rows
+
+
+def main(
+    workspace: str = "demo",
+    as_json: AsJson = False,
+    attempts: int = 300,
+    blender: int = 60,
+    rate: int = 8,
+    sway: float = 1.0,
+    seed: int = 4127,
+    stereo: bool = True,
+) -> None:
+    """--blender of the attempts are rendered there. --rate is frames a second; --sway 0 holds the camera still."""
+    work, count = partial(judged, workspace, attempts, blender, rate, sway, seed, stereo), usable_cores()
+    os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
+    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
+        rows = [row for share in pool.map(work, range(count), [count] * count) for row in share]
     groups = {mode: [it for it in rows if it["mode"] == mode] for mode in CAMERAS}
     groups["blender"] = [it for it in rows if it["in_blender"]]
     figures = summary(rows) | {name: summary(own) for name, own in groups.items() if len(own) > 1}

@@ -10,8 +10,9 @@ import numpy as np
 from PIL import Image
 
 from jigless.camera import Camera
+from jigless.depth_files import depth_beside, depth_path
 from jigless.errors import JiglessError
-from jigless.frame import Frame, depth_in_metres
+from jigless.frame import Frame
 from jigless.geometry import Array, is_rigid, rigid
 from jigless.images import SUFFIXES, read_image
 from jigless.parts import Axis
@@ -69,16 +70,7 @@ class LabelledFrame:
 
     def depth(self) -> Array | None:
         """Planar Z in metres, 0 where it is missing; None if the frame has no depth picture."""
-        path = self.image_path.parents[1] / "depth" / f"{self.number:06d}.png"
-        if not path.exists():
-            return None
-        if self._lens.depth_scale is None:
-            raise JiglessError(f"{path}: scene_camera.json gives it no depth_scale")
-        counts = read_plane(path)
-        try:
-            return depth_in_metres(counts, self._lens.depth_scale / 1000)
-        except JiglessError as error:
-            raise JiglessError(f"{path}: depth_scale is wrong: {error}") from error
+        return depth_beside(self.image_path, self._lens.depth_scale) if depth_path(self.image_path).exists() else None
 
     def visible_mask(self, index: int) -> Array:
         return read_plane(self.image_path.parents[1] / "mask_visib" / f"{self.number:06d}_{index:06d}.png") > 0

@@ -1,5 +1,6 @@
 """The detection stage: boxes, and the features that PoET reads."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
@@ -22,6 +23,9 @@ class Detections:
     scores: Array
     features: Array  # [cells, width], float16; empty without boxes
     shapes: list[int]
+
+
+Detect = Callable[[Array], Detections]
 
 
 class Detector:

@@ -10,6 +10,7 @@ from jigless.errors import JiglessError
 from jigless.geometry import Array
 
 _PLAUSIBLE_DEPTH_M = (0.02, 50)
+DEPTH_SIGMA_M, DEPTH_SIGMA_PER_M2 = 0.0008, 0.004  # a consumer sensor's noise grows with the square of the depth
 State = Literal["found", "tracked", "uncertain"]  # the first is for a frame that stands alone
 
 

@@ -86,7 +86,7 @@ class Patches:
 class PatchReader:
     def __init__(self, network: CropNetwork, parts: Sequence[Part], lookalikes: Lookalikes) -> None:
         self.network, self.parts, self.lookalikes = network, list(parts), lookalikes
-        self.alike = np.array([[lookalikes.are_alike(first, second) for second in parts] for first in parts])
+        self.alike = lookalikes.table(parts)
 
     @torch.inference_mode()
     def __call__(self, pyramid: Pyramid, view: Camera, boxes: Array) -> list[Patches]:

@@ -50,6 +50,17 @@ def view_camera(camera: Camera, focal: float) -> Camera:
     return replace(view, cx=view.cx - (box[0] + box[2]) / 2, cy=view.cy - (box[1] + box[3]) / 2)
 
 
+@lru_cache(maxsize=8)
+def _metres_per_depth(camera: Camera) -> Array:
+    rays = camera.unproject(np.dstack(np.meshgrid(np.arange(camera.width), np.arange(camera.height))))
+    return (1 / rays[..., 2].clip(1e-3)).astype(np.float32)
+
+
+def distances_of(depth: Array, camera: Camera) -> Array:
+    """Along each pixel's ray. Unlike planar depth, these hold for any camera at the same place."""
+    return depth * _metres_per_depth(camera)
+
+
 _fixed_map = lru_cache(maxsize=16)(pixel_map)
 
 
@@ -59,3 +70,8 @@ def network_view(image: Array, camera: Camera, focal: float) -> tuple[Array, Cam
     if camera.focal > 1.2 * focal:
         image, camera = shrink(image, camera, camera.focal / (1.1 * focal))
     return remap(image, _fixed_map(camera, view)), view
+
+
+def distance_view(depth: Array, camera: Camera, view: Camera) -> Array:
+    """Never mixed, since a mean across an edge is a point in mid-air."""
+    return remap(distances_of(depth, camera), _fixed_map(camera, view), cv2.INTER_NEAREST)

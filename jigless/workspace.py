@@ -18,6 +18,7 @@ from jigless.settings import mistake_in, read_settings
 from jigless.storage import state_folder
 
 DEMO = Path(__file__).parent / "kit" / "demo"
+_BUNDLED_MODELS: dict[str | Path, str] = {"demo": "model", "demo-rgbd": "model-rgbd"}
 LARGEST_PART_M = 5.0
 MAX_PARTS = 250
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -51,18 +52,19 @@ class PartsFile(msgspec.Struct, forbid_unknown_fields=True):
 class Workspace:
     folder: Path
     listing: PartsFile
+    model_name: str = "model"
 
     @classmethod
     def open(cls, name: str | Path) -> Self:
-        """Opens a folder; the word `demo` names the bundled kit."""
-        folder = DEMO if name == "demo" else Path(name).expanduser().resolve()
+        """Opens a folder; `demo` names the bundled kit, and `demo-rgbd` the same with its RGB-D model."""
+        folder = DEMO if name in _BUNDLED_MODELS else Path(name).expanduser().resolve()
         if not (folder / "parts.yaml").is_file():
             raise JiglessError(f"{name} is not a workspace: it has no parts.yaml (`demo` names the bundled kit)")
-        return cls(folder, read_settings(folder / "parts.yaml", PartsFile))
+        return cls(folder, read_settings(folder / "parts.yaml", PartsFile), _BUNDLED_MODELS.get(name, "model"))
 
     @property
     def model_folder(self) -> Path:
-        return self.folder / "model"
+        return self.folder / self.model_name
 
     def output_folder(self, name: str) -> Path:
         """Where results go by default: in the workspace, but never inside the installed package."""

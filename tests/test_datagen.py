@@ -179,5 +179,5 @@ def test_conversions(fast, tmp_path):
 def test_an_impossible_depth_scale_is_refused(fast, tmp_path):
     path = shutil.copytree(fast / "test/000001", tmp_path / "000001") / "scene_camera.json"
     path.write_text(path.read_text().replace('"depth_scale": 0.1', '"depth_scale": 0.0001'))
-    with pytest.raises(JiglessError, match="depth_scale"):
+    with pytest.raises(JiglessError, match="depth scale"):
         Dataset(path.parent).frames[0].depth()

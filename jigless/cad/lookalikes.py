@@ -48,6 +48,9 @@ class Lookalikes:
     def are_alike(self, first: Part, second: Part) -> bool:
         return first is second or any(alike.part is second for alike in self._others[first])
 
+    def table(self, parts: Sequence[Part]) -> Array:
+        return np.array([[self.are_alike(first, second) for second in parts] for first in parts])
+
     def as_part(self, placed: Placement, part: Part) -> Array:
         """The pose at which `part` lies where its look-alike does."""
         return placed.pose @ next((it.pose for it in self._others[placed.part] if it.part is part), np.eye(4))

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from jigless.geometry import Array
 
 log = logging.getLogger(__name__)
-IMAGES_PER_SECOND = 30
+DepthScale = Annotated[
+    float | None,
+    typer.Option(metavar="MM", help="Millimetres per count of depth.", show_default="from scene_camera.json"),
+]
 
 
 def predict(
@@ -23,15 +26,19 @@ def predict(
     inputs: Annotated[list[Path], typer.Argument(exists=True, help="Images, folders of images, or videos.")],
     camera: Annotated[Path, typer.Option(help="OpenCV or ROS calibration YAML, or BOP's camera.json.")],
     track: Annotated[bool, typer.Option("--track", help="Follow parts from each picture to the next.")] = False,
+    depth: Annotated[
+        bool, typer.Option("--depth", help="Use the depth beside each picture, as an RGB-D model does.")
+    ] = False,
+    depth_scale: DepthScale = None,
 ) -> None:
     """Find parts in pictures, without a server. Prints one line of JSON per picture."""
     from jigless.camera_files import read_camera
+    from jigless.depth_files import depth_beside, pictures_in
     from jigless.frame import Frame
-    from jigless.images import list_images
     from jigless.workspace import Workspace
 
     calibrated, opened = read_camera(camera), Workspace.open(workspace)
-    files = [file for path in inputs for file in (list_images(path) if path.is_dir() else [path])]
+    files = [file for path in inputs for file in (pictures_in(path) if path.is_dir() else [path])]
 
     from jigless.pipeline import Pipeline
     from jigless.tracking.tracker import Tracker
@@ -41,7 +48,8 @@ def predict(
     for file in files:
         try:
             for seconds, image in _pictures(file, number):
-                sightings = find(Frame(image, calibrated.resized(image.shape[1], image.shape[0]), seconds), {})
+                metres = depth_beside(file, depth_scale) if depth or depth_scale or pipeline.needs_depth else None
+                sightings = find(Frame(image, calibrated.resized(*image.shape[1::-1]), seconds, depth=metres), {})
                 parts = [sighting.as_json() for sighting in sightings]
                 typer.echo(json.dumps({"frame": number, "source": str(file), "parts": parts}))
                 number += 1
@@ -53,10 +61,11 @@ def predict(
 
 
 def _pictures(file: Path, number: int) -> Iterator[tuple[float, "Array"]]:
+    from jigless.depth_files import PICTURES_PER_SECOND
     from jigless.images import SUFFIXES, read_image
     from jigless.video import VideoSource
 
     if file.suffix.lower() in SUFFIXES:
-        yield number / IMAGES_PER_SECOND, read_image(file)
+        yield number / PICTURES_PER_SECOND, read_image(file)
     else:
         yield from VideoSource(str(file))

@@ -1,4 +1,4 @@
-"""The convolutional blocks that every size of Scaled-YOLOv4 is built from."""
+"""The blocks that the networks are built from, most of them for Scaled-YOLOv4."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -91,3 +91,8 @@ class TinyStage(nn.Module):
         first = self.first(x.chunk(2, 1)[1])
         merged = self.merge(torch.cat([self.second(first), first], 1))
         return max_pool2d(torch.cat([x, merged], 1), 2), merged
+
+
+def perceptron(*widths: int) -> nn.Sequential:
+    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+    return nn.Sequential(*layers[:-1])

@@ -1,8 +1,9 @@
-"""The three networks as one model, and its folder: `model.json` beside half-precision safetensors shards."""
+"""The three colour networks, or DenseTransformer, as one model; and its folder of `model.json` and weights."""
 
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import median
 from typing import Literal, Self
 
 import msgspec
@@ -13,7 +14,9 @@ from torch import Tensor, nn
 from jigless.errors import JiglessError
 from jigless.networks.blocks import fold_norms
 from jigless.networks.crop import CropNetwork
+from jigless.networks.dense import PUBLISHED_DENSE, DenseConfig, DenseTransformer, Variant
 from jigless.networks.poet import PUBLISHED, Poet, PoetConfig
+from jigless.networks.resnet import ResNet
 from jigless.networks.yolo import SIZES, ScaledYolo
 from jigless.parts import Part
 from jigless.settings import read_settings
@@ -25,6 +28,7 @@ PRESETS = {
     "published": ("csp", PUBLISHED),
     "published-fast": ("csp", msgspec.structs.replace(PUBLISHED, encoder_layers=4, decoder_layers=4)),
 }
+DEPTH_PRESETS = {"rgbd": DenseConfig(), "rgbd-published": PUBLISHED_DENSE}
 
 
 class KnownPart(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -32,17 +36,32 @@ class KnownPart(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     mesh_digest: str
 
 
-class ModelConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    detector: Literal["small", "tiny", "csp", "p5", "p6", "p7"]
-    poet: PoetConfig
+class ModelConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     focal: float  # of the view that the networks see, in pixels
     parts: tuple[KnownPart, ...]  # in the order of the classes
+    detector: Literal["small", "tiny", "csp", "p5", "p6", "p7"] | None = None
+    poet: PoetConfig | None = None
+    dense: DenseConfig | None = None
+
+    def __post_init__(self) -> None:
+        if not bool(self.detector) == bool(self.poet) != bool(self.dense):
+            raise ValueError("a model has either `detector` and `poet`, or `dense`")
 
     @classmethod
-    def of(cls, preset: str, focal: float, parts: Sequence[Part], detector: str | None = None) -> Self:
-        usual, poet = PRESETS[preset]
+    def of(
+        cls,
+        preset: str,
+        focal: float,
+        parts: Sequence[Part],
+        detector: str | None = None,
+        variant: Variant = "resupply",
+    ) -> Self:
         known = tuple(KnownPart(part.id, part.mesh.digest) for part in parts)
-        return cls(detector or usual, poet, focal, known)  # type: ignore[arg-type]
+        if preset in DEPTH_PRESETS:
+            size = round(median(part.mesh.diameter for part in parts), 4)
+            return cls(focal, known, dense=msgspec.structs.replace(DEPTH_PRESETS[preset], variant=variant, size_m=size))
+        usual, poet = PRESETS[preset]
+        return cls(focal, known, detector or usual, poet)  # type: ignore[arg-type]
 
     def classes(self, parts: Sequence[Part]) -> list[Part]:
         """The workspace's parts in the model's order, provided that they are the ones it learnt."""
@@ -73,9 +92,16 @@ class Model(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
-        self.detector = ScaledYolo(SIZES[config.detector], len(config.parts))
-        self.poet = Poet(config.poet, self.detector.trunk.widths, self.detector.strides, len(config.parts))
-        self.crop = CropNetwork(len(config.parts))
+        if config.dense:
+            self.dense = DenseTransformer(config.dense, len(config.parts))
+        if config.detector and config.poet:
+            self.detector = ScaledYolo(SIZES[config.detector], len(config.parts))
+            self.poet = Poet(config.poet, self.detector.trunk.widths, self.detector.strides, len(config.parts))
+            self.crop = CropNetwork(len(config.parts))
+
+    @property
+    def resnet(self) -> ResNet:
+        return self.dense.trunk if self.config.dense else self.crop.trunk
 
     def look(self, images: Tensor) -> tuple[list[Tensor], Tensor, list[int]]:
         """From RGB bytes [batch, height, width, 3]: the detector's outputs, and PoET's features and their shapes."""

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import msgspec
 import torch
 from torch import Tensor, nn
 
+from jigless.networks.blocks import perceptron
 from jigless.networks.rotations import BASIS_SIZE, score_basis
 from jigless.ops.deformable_attention import deformable_attention
 
@@ -94,8 +94,8 @@ class Heads(nn.Module):
         super().__init__()
         widths = [config.width] * (2 if config.box_relative else 3)
         self.classes = classes
-        self.rotation = _perceptron(*widths, classes * (BASIS_SIZE if config.box_relative else 6))
-        self.position = _perceptron(*widths, classes * 3)
+        self.rotation = perceptron(*widths, classes * (BASIS_SIZE if config.box_relative else 6))
+        self.position = perceptron(*widths, classes * 3)
         self.class_logits = nn.Linear(config.width, classes + 1)
 
     def forward(self, x: Tensor) -> Estimate:
@@ -126,7 +126,7 @@ class Poet(nn.Module):
         self.level_codes = nn.Parameter(torch.randn(levels, config.width)) if config.encoder_layers else None
         self.encoder = nn.ModuleList(Layer(config, levels, False) for _ in range(config.encoder_layers))
         self.decoder = nn.ModuleList(Layer(config, levels, True) for _ in range(config.decoder_layers))
-        self.size_code = _perceptron(2, config.width, config.width) if relative else None
+        self.size_code = perceptron(2, config.width, config.width) if relative else None
         self.heads = nn.ModuleList(Heads(config, classes) for _ in range(1 if relative else config.decoder_layers))
         self.register_buffer("basis", score_basis(), persistent=False)
 
@@ -176,11 +176,6 @@ class Poet(nn.Module):
         for layer in self.encoder:
             memory = layer(memory, place, memory, shapes, anchors, None)
         return memory
-
-
-def _perceptron(*widths: int) -> nn.Sequential:
-    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
-    return nn.Sequential(*layers[:-1])
 
 
 def _waves(values: Tensor, frequencies: Tensor) -> Tensor:

@@ -29,9 +29,12 @@ class ResNet(nn.Module):
             self.stages.append(nn.Sequential(first, *(_Block(width, width, 1) for _ in range(depth - 1))))
             self.add_module(f"layer{stage + 1}", self.stages[-1])
 
+    def stem(self, images: Tensor) -> Tensor:
+        return max_pool2d(relu(self.bn1(self.conv1(images))), 3, 2, 1)
+
     def forward(self, images: Tensor) -> list[Tensor]:
         """Each stage's map, from stride 4 on."""
-        maps = [max_pool2d(relu(self.bn1(self.conv1(images))), 3, 2, 1)]
+        maps = [self.stem(images)]
         for stage in self.stages:
             maps.append(stage(maps[-1]))
         return maps[1:]

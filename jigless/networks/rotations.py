@@ -25,6 +25,12 @@ def rotation_grid(count: int = GRID_SIZE) -> Array:
     return Rotation.from_quat(np.stack(quaternions, 1)).as_matrix()
 
 
+@cache
+def flat_grid() -> Array:
+    """[9, GRID_SIZE]: a flattened rotation times this is its trace against each of the grid's."""
+    return np.ascontiguousarray(rotation_grid().reshape(-1, 9).T, np.float32)
+
+
 def closeness(first: Tensor, second: Tensor, sigma: float) -> Tensor:
     """A Gaussian of the angle between each of `first` [..., 3, 3] and each of `second` [n, 3, 3]."""
     traces = first.flatten(-2) @ second.flatten(-2).T

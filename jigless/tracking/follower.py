@@ -51,6 +51,7 @@ class Track:
     motion: Array = field(default_factory=lambda: np.eye(4))  # over the last frame, apart from the camera's own
     still_frames: int = 0
     challenged_at: float = -np.inf
+    examined_at: float = -np.inf  # by a search
 
     @property
     def shown(self) -> Shown:

@@ -7,9 +7,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from jigless.cad.lookalikes import Lookalikes
+from jigless.candidates import Candidate
 from jigless.geometry import Array
 from jigless.parts import Part, Placement
-from jigless.proposals import Candidate
 from jigless.tracking.cover import Hiding
 from jigless.tracking.found import Found
 from jigless.tracking.fusion import Views, sights_of
@@ -77,7 +77,7 @@ def _opinions(readings: list[Placement], candidate: Candidate, gauge: Gauge, loo
     proposal = next(it for it in candidate.proposals if it.part is gauge.part)
     poses = np.array([lookalikes.as_part(placed, gauge.part) for placed in readings]) @ gauge.part_from_centre
     rotations, parts = proposal.log_likelihood(poses[:, :3, :3]), [candidate.part_odds[it.part] for it in readings]
-    return np.column_stack([rotations.clip(-12), parts, candidate.patches.agreement(gauge.part, poses)])
+    return np.column_stack([rotations.clip(-12), parts, candidate.evidence.agreement(gauge.part, poses)])
 
 
 def _best_of(trials: list[_Trial]) -> tuple[_Trial, float]:

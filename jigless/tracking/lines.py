@@ -6,6 +6,7 @@ matches: an offset along the line in the frame's pixels, and its strength and sh
 
 import numpy as np
 
+from jigless.frame import DEPTH_SIGMA_M, DEPTH_SIGMA_PER_M2
 from jigless.geometry import Array
 from jigless.tracking.align import compiled, inlined, solve, turned
 from jigless.tracking.pyramid import LensTable
@@ -304,6 +305,16 @@ def lie_apart(lines: Array, others: Array, apart: float, spacing: float) -> Arra
     return alone
 
 
+@inlined
+def lay_surface_line(
+    line: Array, gain: float, ax: float, ay: float, az: float, nx: float, ny: float, nz: float
+) -> None:
+    """Along the normal of a point of the surface, whose arm from the centre is given."""
+    slopes = (ay * nz - az * ny, az * nx - ax * nz, ax * ny - ay * nx, nx, ny, nz, 1.0)
+    for unknown in range(UNKNOWNS):
+        line[SLOPES + unknown] = gain * slopes[unknown]
+
+
 @compiled
 def depth_lines(pose: Array, points: Array, normals: Array, lens: LensTable, depth: Array) -> tuple[Array, Array]:
     """Lines along the surface's normals, whose one match is the depth picture's surface. Offsets are in sigmas."""
@@ -317,9 +328,7 @@ def depth_lines(pose: Array, points: Array, normals: Array, lens: LensTable, dep
             continue
         measured = depth[int(v + 0.5), int(u + 0.5)]
         if measured > 0:
-            gain = 1 / (0.0008 + 0.004 * z * z)  # a consumer sensor's noise
-            slopes = (ay * nz - az * ny, az * nx - ax * nz, ax * ny - ay * nx, nx, ny, nz, 1.0)
-            for unknown in range(UNKNOWNS):
-                lines[index, SLOPES + unknown] = gain * slopes[unknown]
+            gain = 1 / (DEPTH_SIGMA_M + DEPTH_SIGMA_PER_M2 * z * z)
+            lay_surface_line(lines[index], gain, ax, ay, az, nx, ny, nz)
             matches[index, 0] = gain * facing * (measured / z - 1), 1.0, 1.0
     return lines, matches

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from jigless.candidates import Candidate, Proposal
 from jigless.geometry import Array, invert, transform_points
 from jigless.parts import Part, Placement
-from jigless.proposals import Candidate, Proposal
 from jigless.tracking.crop import crop_of
 from jigless.tracking.fitter import Fitter, exact_share
 from jigless.tracking.pyramid import Pyramid
@@ -65,7 +65,7 @@ class Search:
         for other in others:
             fitters[other.part].claim(self._crop, fitters[other.part].into(self._crop, other.pose))
         self._scale = self._crop.span(likeliest.centre, radius)
-        self._hint, self._patches, self.fits = candidate.hint, candidate.patches, list[Fit]()
+        self._hint, self._evidence, self.fits = candidate.hint, candidate.evidence, list[Fit]()
         for proposal in candidate.proposals:
             unlikely = proposal.probability < _RIVAL_SHARE * likeliest.probability
             if self.fits and _is_settled(self.fits[0].cues) and unlikely:
@@ -100,7 +100,9 @@ class Search:
         if hint and hint.part is proposal.part:
             fitter.settle(crop, poses := fitter.into(crop, hint.pose)[None])
             # A wrong pose can fit well too, so it always meets the networks' own best guesses.
-            guesses = np.concatenate([self._starts(proposal, 3), fitter.into(crop, self._patches.poses(proposal.part))])
+            guesses = np.concatenate(
+                [self._starts(proposal, 3), fitter.into(crop, self._evidence.poses(proposal.part))]
+            )
             fitter.approach(crop, guesses)
             poses, cues = self._best(proposal, np.concatenate([poses, guesses]))
         if not len(poses) or not _is_settled(cues[0]):
@@ -121,7 +123,7 @@ class Search:
             fitter.approach(crop, tried[::2])
             fitter.settle(crop, tried[1::2])
             if round_ == 0:
-                solved = fitter.into(crop, self._patches.poses(proposal.part))
+                solved = fitter.into(crop, self._evidence.poses(proposal.part))
                 again = shaken(np.concatenate([starts[[0] * 6], starts, solved.repeat(3, 0)]), fitter.radius, 1, 1)
                 fitter.approach(crop, again := np.concatenate([solved, again]))
                 tried = np.concatenate([tried, again])
@@ -152,7 +154,7 @@ class Search:
             np.full(len(poses), np.log(proposal.probability)),
             np.log1p((aside * crop.focal / self._scale / 0.04) ** 2),
             np.log1p((np.log(poses[:, 2, 3] / expected[2]) / 0.07) ** 2),
-            self._patches.agreement(proposal.part, invert(crop.crop_from_camera) @ poses),
+            self._evidence.agreement(proposal.part, invert(crop.crop_from_camera) @ poses),
         ]
         return np.column_stack([lengths / self._scale, *agreement])
 

@@ -12,7 +12,7 @@ import numpy as np
 from jigless.frame import Frame, Sighting
 from jigless.geometry import Array, invert
 from jigless.parts import Placement
-from jigless.pipeline import Pipeline
+from jigless.pipeline import SURE_SCORE, Pipeline
 from jigless.timing import Timings, timed
 from jigless.tracking.cover import Cover
 from jigless.tracking.follower import Follower, Track
@@ -24,6 +24,8 @@ ACQUISITION_PERIOD, _URGENT_PERIOD = 0.3, 0.09  # the second while a part is los
 _IDLE_SECONDS = 1.0  # a client that pauses for this long has time to wait for a search
 # Each search that confirms a track earns it one that may fail to; at none it is dropped.
 _FIRST_CREDIT, _MOST_CREDIT = 3, 8
+# A track that has been confirmed this well, and holds, is searched for only now and then.
+_TRUSTED_CREDIT, _TRUSTED_SECONDS, _RECHECKED_AT_ONCE = 5, 1.5, 2
 _SAME_ANGLE, _SAME_SHARE = np.radians(2), 0.008  # the second is of the distance from the camera
 _SWITCHING_LEAD_PIXELS = 5.0
 _EDGES_ALONE_SCORE, _EDGES_ALONE_SHARE = 0.5, 0.25
@@ -34,6 +36,7 @@ class _Acquisition:
     pyramid: Pyramid
     world_from_camera: Array
     tracks_then: dict[Track, Found]
+    examined: list[Track]
     result: Future[list[Found]]
     timings: Timings
 
@@ -62,6 +65,7 @@ class Tracker:
         return [track.id for track in self.tracks if track.state == "lost"]
 
     def step(self, frame: Frame, timings: Timings) -> list[Sighting]:
+        self._pipeline.check(frame)
         self.pyramid = pyramid = Pyramid(frame)
         if idle := time.monotonic() - self._answered_at > _IDLE_SECONDS and self._background is not None:
             self._pending, self._acquired_at = None, -np.inf
@@ -81,7 +85,7 @@ class Tracker:
         # Tracks outlast a failed search until they run out of credit; then "no parts" would be a lie.
         if self._failure and not self.tracks:
             raise self._failure.with_traceback(None)
-        return [it.found.sighting(frame.camera, it.id, it.state) for it in self.live]
+        return [it.found.sighting(frame.camera, it.id, it.state) for it in self.tracks if it.state != "lost"]
 
     def look_at(self, places: Sequence[Placement]) -> None:
         """Takes up parts that are known to be at `places`, however hidden, if their edges alone bear them out."""
@@ -104,20 +108,31 @@ class Tracker:
     def _acquire(self, pyramid: Pyramid, wait: bool) -> _Acquisition:
         timings: Timings = {}
         then = {track: track.found for track in self.live}
-        acquire = partial(self._pipeline.acquire, pyramid.frame, timings, list(then.values()))
+        now = pyramid.frame.time
+        trusted = sorted(filter(self._is_trusted, then), key=lambda track: track.examined_at)
+        due = [it for it in trusted[:_RECHECKED_AT_ONCE] if not 0 <= now - it.examined_at < _TRUSTED_SECONDS]
+        examined = [track for track in then if track in due or track not in trusted]
+        for track in examined:
+            track.examined_at = now
+        known = [found for track, found in then.items() if track not in examined]
+        acquire = partial(self._pipeline.acquire, pyramid.frame, timings, [then[it] for it in examined], known)
         if self._background and not wait:
             result = self._background.submit(acquire)
         else:
             result = Future()
             result.set_result(acquire())
-        return _Acquisition(pyramid, self._follower.world_from_camera, then, result, timings)
+        return _Acquisition(pyramid, self._follower.world_from_camera, then, examined, result, timings)
+
+    def _is_trusted(self, track: Track) -> bool:
+        return self._credit[track] >= _TRUSTED_CREDIT and track.found.score > SURE_SCORE and track.still_frames > 1
 
     def _take_up(self, acquisition: _Acquisition, pyramid: Pyramid) -> None:
         follower = self._follower
         then = {track: found for track, found in acquisition.tracks_then.items() if track in self.tracks}
-        self._credit.subtract(then.keys())
+        self._credit.subtract(then.keys() if self._failure else acquisition.examined)
         camera_motion = invert(follower.world_from_camera) @ acquisition.world_from_camera
-        cover = Cover(results := [] if self._failure else acquisition.result.result())
+        results = [] if self._failure else acquisition.result.result()
+        cover = Cover([*results, *(then[it] for it in then if results and it not in acquisition.examined)])
         for index, found in enumerate(results):
             rival = next((it for it in then if it in self.tracks and self._are_same(found, then[it])), None)
             if rival and rival.state != "lost":

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import expit, logit
 
 from jigless.camera import Camera
+from jigless.candidates import Candidate
 from jigless.geometry import Array, box_iou
-from jigless.proposals import Candidate
 from jigless.tracking.fitter import exact_share
 from jigless.tracking.search import Search
 
@@ -49,9 +49,9 @@ def score_cues(candidate: Candidate, search: Search, view: Camera) -> Array:
             np.sqrt(search.unexplained()) if fit.part.mesh.colours is None else _NEUTRAL_UNEXPLAINED,
             np.tanh(search.lead / 2),
             np.log((candidate.box[2:] - candidate.box[:2]).sum() / 100 + 0.01),
-            logit(np.clip(candidate.patches.probability(fit.part), 1e-3, 0.999)),
+            logit(np.clip(candidate.evidence.probability(fit.part), 1e-3, 0.999)),
             fit.patch_agreement,
-            candidate.patches.confidence(fit.part),
+            candidate.evidence.confidence(fit.part),
         ]
     )
 

@@ -13,7 +13,7 @@ from jigless.cores import usable_cores
 from jigless.errors import JiglessError
 
 _WARM_UP_FRAMES = 5
-_STAGES = ("decode", "track", "detect", "poet", "align", "pose", "overlay", "gateway")
+_STAGES = ("decode", "track", "detect", "poet", "dense", "align", "pose", "overlay", "gateway")
 
 
 def bench(

@@ -21,7 +21,7 @@ from jigless.workspace import Workspace
 from jigless_training.shards import Bank, frame_camera, write_shard
 
 SHARD_SCENES = 50
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class BankRecipe:
     focal: float
     seed: int
     photos: tuple[Path, ...] = ()
+    with_depth: bool = False
 
     def folder(self) -> Path:
         workspace = _sampler(self).workspace
@@ -37,7 +38,16 @@ class BankRecipe:
         parts += [(part.mesh.colours.tobytes(),) for part in workspace.parts if part.mesh.colours is not None]
         assembly = [(placed.part.name, placed.pose.tolist()) for placed in workspace.assembly]
         photos = [(str(photo), photo.stat().st_mtime_ns) for photo in self.photos]
-        inputs = [_VERSION, parts, assembly, workspace.listing.working_distance_m, self.focal, self.seed, photos]
+        inputs = [
+            _VERSION,
+            parts,
+            assembly,
+            workspace.listing.working_distance_m,
+            self.focal,
+            self.seed,
+            photos,
+            self.with_depth,
+        ]
         return cache_folder("scenes", hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:16])
 
 
@@ -75,4 +85,6 @@ def _render_shard(recipe: BankRecipe, path: Path) -> None:
     sampler, camera, first = _sampler(recipe), frame_camera(recipe.focal), int(path.stem) * SHARD_SCENES
     scenes = (sampler.scene(index, camera) for index in range(first, first + SHARD_SCENES))
     light = (replace(scene, bodies=[replace(it, mesh=it.mesh.light) for it in scene.bodies]) for scene in scenes)
-    write_shard(path, (photograph(scene, camera) for scene in light), sampler.workspace.parts)
+    write_shard(
+        path, (photograph(scene, camera) for scene in light), sampler.workspace.parts, recipe.focal, recipe.with_depth
+    )

@@ -9,7 +9,7 @@ import typer
 
 from jigless.commands.options import WorkspaceName
 from jigless.errors import JiglessError
-from jigless_training.plan import Boxes, DetectorSize, Network, Plan, Preset
+from jigless_training.plan import Boxes, DetectorSize, Network, Plan, Preset, Variant
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +30,16 @@ def train(
             metavar="WORKSPACE|imagenet|scratch", help="The model to begin with.", show_default="demo, if it fits"
         ),
     ] = None,
-    freeze: Annotated[float, typer.Option(min=0, max=100, help="Percentage of the detector to hold still.")] = 0,
+    freeze: Annotated[
+        float, typer.Option(min=0, max=100, help="Percentage of the detector or ResNet to hold still.")
+    ] = 0,
     learns: Annotated[list[Network] | None, typer.Option(help="A network to train.", show_default="all")] = None,
     boxes: Annotated[Boxes, typer.Option(help="The boxes that PoET learns from.")] = "detector",
-    preset: Annotated[Preset, typer.Option(help="The networks' size and form.")] = "default",
+    preset: Annotated[
+        Preset, typer.Option(help="The networks' size and form; `rgbd` is for depth cameras.")
+    ] = "default",
     detector: Annotated[DetectorSize | None, typer.Option(show_default="the preset's")] = None,
+    variant: Annotated[Variant, typer.Option(help="What an RGB-D model's heads read.")] = "resupply",
     seed: Annotated[int, typer.Option(min=0, max=998)] = 0,
 ) -> None:
     """Learn the parts from their CAD, and write a model that is ready to serve."""
@@ -46,15 +51,19 @@ def train(
     opened = Workspace.open(workspace)
     if opened.folder == DEMO and out is None:
         raise JiglessError("this would replace the bundled model; name a folder with --out")
+    if preset.startswith("rgbd") and (learns or detector):
+        raise JiglessError("an RGB-D model is one network, so --learns and --detector do not apply")
     out = out or opened.model_folder
     out.mkdir(parents=True, exist_ok=True)
     minutes = minutes or (20 if best_device().type == "cuda" else 120)
     photos = tuple(list_images(backgrounds.resolve())) if backgrounds else ()
     # What the bundled model knows of edges, shading and shape holds for any parts.
-    start_from = start_from or ("demo" if preset == "default" and detector in (None, "small") else "imagenet")
+    start_from = start_from or ("demo" if preset in ("default", "rgbd") and detector in (None, "small") else "imagenet")
     source: Any = start_from if start_from in ("imagenet", "scratch") else Workspace.open(start_from).model_folder
     networks = tuple(network for network in Network if network in (learns or Network))
-    plan = Plan(minutes, scenes, photos, tuple(data or ()), preset, detector, networks, boxes, source, freeze, seed)
+    plan = Plan(
+        minutes, scenes, photos, tuple(data or ()), preset, detector, networks, boxes, source, freeze, seed, variant
+    )
     loop.train(opened, plan, out)
     typer.echo(out)
 
@@ -66,7 +75,9 @@ def evaluate(
         Path | None, typer.Option(help="Folder for the report.", show_default="WORKSPACE/evaluation")
     ] = None,
     least_visible: Annotated[float, typer.Option(min=0, max=1, help="Parts less visible than this are ignored.")] = 0.5,
-    depth: Annotated[bool, typer.Option("--depth", help="Refine with the frames' depth, where they have it.")] = False,
+    depth: Annotated[
+        bool, typer.Option("--depth", help="Refine with the frames' depth, as an RGB-D model always does.")
+    ] = False,
 ) -> None:
     """Measure the model on labelled frames. Prints the figures as JSON; writes a report and BOP's results file."""
     import re
@@ -88,7 +99,7 @@ def evaluate(
     evaluation = Evaluation(
         opened.parts,
         frames,
-        lambda frame: pipeline.find(frame if depth else replace(frame, depth=None), {}),
+        lambda frame: pipeline.find(frame if depth or pipeline.needs_depth else replace(frame, depth=None), {}),
         least_visible,
     )
     split = frames.frames[0].image_path.resolve().parents[2]

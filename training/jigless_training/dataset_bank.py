@@ -14,7 +14,7 @@ from jigless.parts import Part
 from jigless.rendering.rasteriser import rasteriser
 from jigless.rendering.simulated_camera import Photograph, truths_of
 from jigless.rendering.stage import Body
-from jigless.resampling import pixel_map, remap, shrink
+from jigless.resampling import distances_of, pixel_map, remap, shrink
 from jigless.storage import cache_folder
 from jigless_training.shards import Bank, frame_camera, write_shard
 
@@ -32,7 +32,7 @@ def training_splits(folder: Path) -> list[Dataset]:
     return [Dataset(split) for split in splits]
 
 
-def dataset_bank(folders: Sequence[Path], parts: Sequence[Part], focal: float) -> Bank:
+def dataset_bank(folders: Sequence[Path], parts: Sequence[Part], focal: float, with_depth: bool) -> Bank:
     frames, shards = [], []
     for dataset in (split for folder in folders for split in training_splits(folder)):
         dataset.check_part_ids({part.id for part in parts})
@@ -41,18 +41,21 @@ def dataset_bank(folders: Sequence[Path], parts: Sequence[Part], focal: float) -
     for start in range(0, len(frames), _SHARD_FRAMES):
         chunk = frames[start : start + _SHARD_FRAMES]
         inputs = [(it.image_path, it.image_path.stat().st_mtime_ns, it.labels) for it in chunk]
-        digest = hashlib.sha256(repr([known, focal, inputs]).encode()).hexdigest()[:24]
+        digest = hashlib.sha256(repr([known, focal, with_depth, inputs]).encode()).hexdigest()[:24]
         shards.append(path := cache_folder("datasets") / f"{digest}.safetensors")
         if not path.exists():
-            write_shard(path, (window for frame in chunk for window in _windows(frame, parts, focal)), parts)
+            windows = (window for frame in chunk for window in _windows(frame, parts, focal, with_depth))
+            write_shard(path, windows, parts, focal, with_depth)
     return Bank(shards)
 
 
-def _windows(labelled: LabelledFrame, parts: Sequence[Part], focal: float) -> Iterator[Photograph]:
+def _windows(labelled: LabelledFrame, parts: Sequence[Part], focal: float, with_depth: bool) -> Iterator[Photograph]:
     frame, window, by_id = labelled.frame(), frame_camera(focal), {part.id: part for part in parts}
     image, camera = shrink(frame.image, frame.camera, max(frame.camera.focal / window.focal, 1))
     bodies = [Body(by_id[it.part_id].mesh, it.camera_from_part, part=by_id[it.part_id]) for it in labelled.labels]
     shown = np.zeros(frame.image.shape[:2], np.uint16)
+    if (depth := labelled.depth() if with_depth else None) is None and with_depth:
+        raise JiglessError(f"{labelled.image_path}: has no depth picture, which this model learns from")
     aims = [np.array([0, 0, 1.0])]
     for index, (body, label) in enumerate(zip(bodies, labelled.labels, strict=True)):
         shown[labelled.visible_mask(index)] = index + 1
@@ -64,8 +67,10 @@ def _windows(labelled: LabelledFrame, parts: Sequence[Part], focal: float) -> It
     for camera_from_window in rotation_to_ray(np.array(aims)):
         turn = rigid(camera_from_window.T)
         geometry = rasteriser().geometry(bodies, window, turn)
-        geometry.ids[
-            geometry.ids != remap(shown, pixel_map(frame.camera, window, camera_from_window), cv2.INTER_NEAREST)
-        ] = 0
+        pixels = pixel_map(frame.camera, window, camera_from_window)
+        geometry.ids[geometry.ids != remap(shown, pixels, cv2.INTER_NEAREST)] = 0
+        if depth is not None:
+            distances = remap(distances_of(depth, frame.camera), pixels, cv2.INTER_NEAREST)
+            geometry.depth[:] = distances / distances_of(np.ones_like(distances), window)
         picture = remap(image, pixel_map(camera, window, camera_from_window))
         yield Photograph(picture, geometry, truths_of(bodies, window, turn, geometry.ids))

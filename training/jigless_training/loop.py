@@ -15,10 +15,13 @@ from jigless.networks.model import Model, ModelConfig
 from jigless.workspace import Workspace
 from jigless_training.bank import BankRecipe, fill_bank
 from jigless_training.dataset_bank import dataset_bank
+from jigless_training.dense_objective import DenseObjective
+from jigless_training.depth_tiles import DepthTiles
 from jigless_training.monitor import Checkpoint, Monitor
-from jigless_training.objective import Objective, total
+from jigless_training.objective import AnyObjective, Objective, total
 from jigless_training.optimiser import Optimiser
 from jigless_training.plan import Network, Plan
+from jigless_training.shards import LABEL_STEP
 from jigless_training.team import Team
 from jigless_training.tiles import Batch, Tiles
 from jigless_training.transfer import freeze, set_training, start_from_imagenet, transfer
@@ -48,7 +51,7 @@ def train(workspace: Workspace, plan: Plan, out: Path) -> None:
     parts, focal = workspace.parts, view_focal(workspace)
     objective = _objective(workspace, plan, focal)
     recipe, run = (
-        BankRecipe(workspace.folder, focal, plan.seed, plan.photos),
+        BankRecipe(workspace.folder, focal, plan.seed, plan.photos, plan.with_depth),
         hashlib.sha256(repr([plan, out.resolve()]).encode()).hexdigest()[:12],
     )
     checkpoint = Checkpoint(recipe.folder() / f"run-{run}.checkpoint", objective)
@@ -56,7 +59,7 @@ def train(workspace: Workspace, plan: Plan, out: Path) -> None:
     started -= position.seconds
 
     with team.one_per_machine_first():
-        extra = dataset_bank(plan.datasets, parts, focal)
+        extra = dataset_bank(plan.datasets, parts, focal, plan.with_depth)
         unseen = fill_bank(replace(recipe, seed=VALIDATION_SEED), 1, budget, _log_rendering)
         scenes = int(position.scenes) or plan.scenes
         seconds = budget * (1 if scenes else RENDER_SHARE if team.renders else 0)
@@ -66,11 +69,12 @@ def train(workspace: Workspace, plan: Plan, out: Path) -> None:
     position.scenes = len(bank)
 
     objective.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    stride, on_gpu = objective.model.detector.strides[0], team.device.type == "cuda"
-    validation = next(iter(Tiles(unseen, parts, focal, stride, _VALIDATION_TILES, 0))).to(team.device)
+    kind, stride = (DepthTiles, LABEL_STEP) if plan.with_depth else (Tiles, objective.model.detector.strides[0])
+    on_gpu = team.device.type == "cuda"
+    validation = next(iter(kind(unseen, parts, focal, stride, _VALIDATION_TILES, 0))).to(team.device)
     monitor = Monitor(objective, validation, workspace.output_folder("runs") / run) if team.rank == 0 else None
     seed = (plan.seed + int(position.tiles)) * team.size + team.rank
-    tiles = Tiles(bank, parts, focal, stride, _batch_size(objective.model, plan, on_gpu), seed, extra)
+    tiles = kind(bank, parts, focal, stride, _batch_size(objective.model, plan, on_gpu), seed, extra)
     batches: Iterable[Batch] = DataLoader(
         tiles, None, num_workers=on_gpu * min(max(team.cores - 1, 1), 24), pin_memory=on_gpu
     )
@@ -103,9 +107,9 @@ def train(workspace: Workspace, plan: Plan, out: Path) -> None:
     team.leave()
 
 
-def _objective(workspace: Workspace, plan: Plan, focal: float) -> Objective:
+def _objective(workspace: Workspace, plan: Plan, focal: float) -> AnyObjective:
     torch.manual_seed(plan.seed)
-    model = Model(ModelConfig.of(plan.preset, focal, workspace.parts, plan.detector))
+    model = Model(ModelConfig.of(plan.preset, focal, workspace.parts, plan.detector, plan.variant))
     source = Model.load(plan.start_from) if isinstance(plan.start_from, Path) else None
     if source:
         transfer(model, source)
@@ -116,15 +120,18 @@ def _objective(workspace: Workspace, plan: Plan, focal: float) -> Objective:
     if plan.freeze_percent and not source:
         raise JiglessError("freezing random weights makes no sense: name a model with --start-from")
     freeze(model, plan)
-    objective = Objective(model, workspace.parts, plan.learns, plan.boxes)
+    parts = workspace.parts
+    objective = DenseObjective(model, parts) if plan.with_depth else Objective(model, parts, plan.learns, plan.boxes)
     set_training(objective)
     return objective
 
 
 def _batch_size(model: Model, plan: Plan, on_gpu: bool) -> int:
+    if plan.with_depth:
+        return ((4, 16), (16, 128))[plan.preset == "rgbd"][on_gpu]
     if plan.learns == (Network.CROP,):  # each tile gives several crops
         return (14, 64)[on_gpu]
-    is_light = model.config.detector in ("small", "tiny") and not model.config.poet.encoder_layers
+    is_light = model.config.detector in ("small", "tiny") and not model.poet.config.encoder_layers
     return ((4, 16), (28, 96))[is_light][on_gpu]
 
 

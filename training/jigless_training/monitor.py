@@ -5,17 +5,14 @@ from collections import Counter
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-import cv2
 import safetensors.torch
 import torch
 from tensorboardX import SummaryWriter
 from torch import Tensor
 
-from jigless.detection import Detector
-from jigless.geometry import Array
 from jigless.images import contact_sheet
 from jigless.storage import write_atomically
-from jigless_training.objective import Objective, total
+from jigless_training.objective import AnyObjective, total
 from jigless_training.tiles import Batch
 from jigless_training.transfer import set_training
 
@@ -33,7 +30,7 @@ class Position:
 
 
 class Checkpoint:
-    def __init__(self, path: Path, objective: Objective) -> None:
+    def __init__(self, path: Path, objective: AnyObjective) -> None:
         self.path, self._objective = path, objective
         self.position, self.best = Position(), dict[str, Tensor]()
         if path.exists():
@@ -55,7 +52,7 @@ class Checkpoint:
 
 
 class Monitor:
-    def __init__(self, objective: Objective, validation: Batch, logs: Path) -> None:
+    def __init__(self, objective: AnyObjective, validation: Batch, logs: Path) -> None:
         self._objective, self._validation, self._board = objective, validation, SummaryWriter(str(logs))
         self._sums, self._steps = Counter[str](), 0
 
@@ -69,9 +66,8 @@ class Monitor:
         with torch.no_grad(), torch.random.fork_rng():
             torch.manual_seed(0)
             validation = float(total(self._objective(self._validation)))
-        self._board.add_image(
-            "found (green) and true (red) boxes", self._pictures(), int(position.tiles), dataformats="HWC"
-        )
+            pictures = self._objective.pictures(Batch(*(it[:6] for it in self._validation)))
+        self._board.add_image("found", contact_sheet(pictures, 3), int(position.tiles), dataformats="HWC")
         set_training(self._objective)
         means = {name: float(loss) / self._steps for name, loss in self._sums.items()} | {"validation": validation}
         for name, mean in means.items():
@@ -88,16 +84,3 @@ class Monitor:
 
     def close(self) -> None:
         self._board.close()
-
-    def _pictures(self) -> Array:
-        batch, pictures = self._validation, []
-        for image, boxes, learnable in zip(batch.images[:6], batch.boxes, batch.learnable, strict=False):
-            pictures.append(picture := image.cpu().numpy().copy())
-            found = Detector(self._objective.model)(picture)
-            for drawn, colour in (
-                (boxes[learnable].cpu().numpy(), (255, 0, 0)),
-                (found.boxes[found.scores > 0.25], (0, 255, 0)),
-            ):
-                for left, top, right, bottom in drawn.astype(int).tolist():
-                    cv2.rectangle(picture, (left, top), (right, bottom), colour)
-        return contact_sheet(pictures, 3)

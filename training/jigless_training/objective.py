@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 
+import cv2
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from jigless.detection import Detector
+from jigless.geometry import Array
 from jigless.networks.device import reduced_precision
 from jigless.networks.model import Model
 from jigless.networks.poet import Estimate
 from jigless.networks.yolo import decode_boxes, flatten_outputs
 from jigless.parts import Part
 from jigless_training.crop_loss import CropLoss
+from jigless_training.dense_objective import DenseObjective
 from jigless_training.detection_loss import Matches, detection_losses, match, overlap
 from jigless_training.plan import Boxes, Network
 from jigless_training.pose_loss import PoseLoss
@@ -20,6 +24,7 @@ from jigless_training.tiles import Batch
 
 WEIGHTS = {"box": 4.0, "objectness": 1.0, "class": 0.5, "rotation": 1.0, "position": 1.0, "recheck": 1.0, "patch": 0.7}
 WEIGHTS |= {"crop_class": 0.5, "crop_mask": 2.0, "crop_patch": 1.0}
+WEIGHTS |= {"focal": 2.0, "centre": 3.0, "keypoints": 1.0}
 TRUE_BOXES, FALSE_BOXES = 9, 2
 
 
@@ -32,7 +37,7 @@ class Objective(nn.Module):
         self.model, self.pose_loss = model, PoseLoss(parts)
         self.crop_loss = CropLoss(parts, 1 if Network.DETECTOR in learns else 5)
         # Naming the patch of surface under each cell is a dense lesson in shape; serving does not need it.
-        self.patch_head = nn.Linear(model.config.poet.feature_width, len(parts) * PATCHES)
+        self.patch_head = nn.Linear(model.poet.config.feature_width, len(parts) * PATCHES)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         with reduced_precision(batch.images.device):
@@ -46,6 +51,19 @@ class Objective(nn.Module):
         if Network.CROP in self._learns:
             losses |= self.crop_loss(self.model.crop, batch, boxes, classes)
         return losses
+
+    def pictures(self, batch: Batch) -> list[Array]:
+        """With the true boxes in red, and those found in green."""
+        pictures = [image.cpu().numpy().copy() for image in batch.images]
+        for picture, boxes, learnable in zip(pictures, batch.boxes, batch.learnable, strict=True):
+            found = Detector(self.model)(picture)
+            for drawn, colour in (
+                (boxes[learnable].cpu().numpy(), (255, 0, 0)),
+                (found.boxes[found.scores > 0.25], (0, 255, 0)),
+            ):
+                for left, top, right, bottom in drawn.astype(int).tolist():
+                    cv2.rectangle(picture, (left, top), (right, bottom), colour)
+        return pictures
 
     def _poet_losses(
         self, batch: Batch, features: Tensor, shapes: list[int], boxes: Tensor, classes: Tensor
@@ -91,6 +109,9 @@ class Objective(nn.Module):
         nothing = batch.classes.new_full((len(boxes), FALSE_BOXES), predictions.shape[2] - 5)
         classes = torch.cat([torch.where(batch.learnable, batch.classes, -1)[:, :TRUE_BOXES], nothing], 1)
         return torch.cat([boxes[:, :TRUE_BOXES], *false_boxes], 1), classes
+
+
+AnyObjective = Objective | DenseObjective
 
 
 def total(losses: dict[str, Tensor]) -> Tensor:

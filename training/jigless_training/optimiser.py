@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 PEAK_RATE = 3e-3
 _WARM_UP, _DECAY = 0.015, 0.6
-_OUTER_LAYERS = ("detector.heads", "patch_head", "class_logits", "offsets", "logits", "level_codes")
+_OUTER_LAYERS = ("detector.heads", "patch_head", "class_logits", "offsets", "logits", "level_codes", "_head.6")
 
 
 def rate_at(progress: float) -> float:

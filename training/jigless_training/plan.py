@@ -5,7 +5,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
-Preset = Literal["default", "published", "published-fast"]
+Preset = Literal["default", "published", "published-fast", "rgbd", "rgbd-published"]
+Variant = Literal["resupply", "base", "no-transformer"]
 DetectorSize = Literal["small", "tiny", "csp", "p5", "p6", "p7"]
 Boxes = Literal["detector", "jittered", "true"]
 
@@ -29,3 +30,8 @@ class Plan:
     start_from: Path | Literal["imagenet", "scratch"] = "scratch"
     freeze_percent: float = 0
     seed: int = 0
+    variant: Variant = "resupply"
+
+    @property
+    def with_depth(self) -> bool:
+        return self.preset.startswith("rgbd")

@@ -16,11 +16,13 @@ from jigless.geometry import Array, transform_points
 from jigless.images import encode_jpeg
 from jigless.parts import Part
 from jigless.rendering.simulated_camera import Photograph
+from jigless.resampling import distances_of
 from jigless.storage import write_atomically
 
 FRAME_SIZE = 320
 LABEL_STEP = 4
 PATCHES = 48
+_NEAREST_M, _COUNTS_PER_LOG = 0.01, 7500  # sixteen bits then reach 60 m
 
 
 def frame_camera(focal: float) -> Camera:
@@ -35,6 +37,14 @@ class Sample:
     classes: Array
     poses: Array
     visible_fractions: Array
+    surface_png: Array  # empty in a bank without depth
+
+    def surface(self) -> tuple[Array, Array]:
+        """At every pixel: 1 + the instance's index, and the distance along its ray."""
+        planes = cv2.imdecode(self.surface_png, cv2.IMREAD_UNCHANGED)
+        assert planes is not None
+        owners, counts = np.split(planes, 2)
+        return owners, (counts > 0) * _NEAREST_M * np.exp(counts / np.float32(_COUNTS_PER_LOG), dtype=np.float32)
 
 
 class Bank:
@@ -50,12 +60,13 @@ class Bank:
 
     def __getitem__(self, index: int) -> Sample:
         shard, row = self._rows[index]
-        jpeg = shard["jpegs"][slice(*shard["jpeg_offsets"][row : row + 2])]
-        rows = shard["instances"][slice(*shard["instance_offsets"][row : row + 2])]
+        jpeg, rows, png = (
+            shard[f"{name}s"][slice(*shard[f"{name}_offsets"][row : row + 2])] for name in ("jpeg", "instance", "png")
+        )
         image = cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB)
         assert image is not None
         return Sample(
-            image, shard["label_maps"][row], rows[:, 0].astype(int), rows[:, 2:].reshape(-1, 4, 4), rows[:, 1]
+            image, shard["label_maps"][row], rows[:, 0].astype(int), rows[:, 2:].reshape(-1, 4, 4), rows[:, 1], png
         )
 
 
@@ -71,8 +82,10 @@ def _patch_finder(part: Part) -> tuple[KDTree, int]:
     return KDTree(np.concatenate(centres)), len(symmetries)
 
 
-def write_shard(path: Path, photos: Iterable[Photograph], parts: Sequence[Part]) -> None:
-    jpegs, label_maps, instances = [], [], []
+def write_shard(
+    path: Path, photos: Iterable[Photograph], parts: Sequence[Part], focal: float, with_depth: bool
+) -> None:
+    jpegs, label_maps, instances, pngs = [], [], [], []
     for photo in photos:
         coarse = np.s_[LABEL_STEP // 2 :: LABEL_STEP, LABEL_STEP // 2 :: LABEL_STEP]
         ids, coordinates = photo.geometry.ids[coarse], photo.geometry.coordinates[coarse]
@@ -84,11 +97,16 @@ def write_shard(path: Path, photos: Iterable[Photograph], parts: Sequence[Part])
         jpegs.append(np.frombuffer(encode_jpeg(photo.image, 93), np.uint8))
         label_maps.append(label_map)
         instances.append(np.reshape(rows, (-1, 18)))
-    shard = {
-        "jpegs": np.concatenate(jpegs),
-        "jpeg_offsets": np.cumsum([0, *map(len, jpegs)]),
-        "label_maps": np.stack(label_maps),
-        "instances": np.concatenate(instances),
-        "instance_offsets": np.cumsum([0, *map(len, instances)]),
-    }
+        pngs.append(_surface_png(photo, frame_camera(focal)) if with_depth else np.empty(0, np.uint8))
+    shard = {"label_maps": np.stack(label_maps)}
+    for name, pieces in (("jpeg", jpegs), ("instance", instances), ("png", pngs)):
+        shard |= {f"{name}s": np.concatenate(pieces), f"{name}_offsets": np.cumsum([0, *map(len, pieces)])}
     write_atomically(path, safetensors.numpy.save(shard))
+
+
+def _surface_png(photo: Photograph, camera: Camera) -> Array:
+    numbers = np.zeros(int(photo.geometry.ids.max()) + 1, np.uint16)
+    numbers[[truth.body_id for truth in photo.truths[:255]]] = np.arange(len(photo.truths[:255])) + 1
+    counts = _COUNTS_PER_LOG * np.log(np.maximum(distances_of(photo.geometry.depth, camera) / _NEAREST_M, 1))
+    planes = [numbers[photo.geometry.ids], np.where(counts < 65535, counts.round(), 0).astype(np.uint16)]
+    return cv2.imencode(".png", np.concatenate(planes))[1].ravel()

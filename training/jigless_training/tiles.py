@@ -34,12 +34,15 @@ class Batch(NamedTuple):
     boxes: Tensor  # [batch, instances, 4], round the whole part, hidden or not
     poses: Tensor  # [batch, instances, 4, 4], camera_from_part
     learnable: Tensor  # [batch, instances]; the others are too hidden to count for or against
+    distances: Tensor  # [batch, size, size], along each pixel's ray, 0 where missing; empty without depth
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
 
 
 class Tiles(IterableDataset[Batch]):
+    size = TILE_SIZE
+
     def __init__(
         self,
         bank: Bank,
@@ -74,10 +77,9 @@ class Tiles(IterableDataset[Batch]):
 
     def _tile(self, sample: Sample, rng: Generator) -> tuple[Array, ...]:
         source = frame_camera(self._focal)
-        camera = Camera.stereographic(TILE_SIZE, TILE_SIZE, self._focal * np.exp(rng.uniform(-0.13, 0.22)))
+        camera = Camera.stereographic(self.size, self.size, self._focal * np.exp(rng.uniform(-0.13, 0.22)))
         roll = rng.normal(0, 0.2) if rng.random() < 0.5 else rng.uniform(-np.pi, np.pi)
-        pan = rng.normal(0, 20 if rng.random() < 0.85 else 50, 2) / self._focal
-        source_from_tile = rotation_to_ray(np.array([*pan, 1])) @ rotation_about((0, 0, 1), roll)
+        source_from_tile = rotation_to_ray(np.array([*self._aim(sample, rng), 1])) @ rotation_about((0, 0, 1), roll)
         pixels = pixel_map(source, camera, source_from_tile)
         image = remap(self._recolour(sample.image, rng), pixels)
 
@@ -104,7 +106,15 @@ class Tiles(IterableDataset[Batch]):
                 visible[instance] >= LEAST_VISIBLE,
             )
         cells = labels[step // 2 :: step, step // 2 :: step]
-        return self._degrade(image, rng), np.array(camera.focal), cells, slots[owners], classes, boxes, poses, learnable
+        image, (owners, distances) = self._degrade(image, rng), self._surface(sample, pixels, owners, rng)
+        return image, np.array(camera.focal), cells, slots[owners], classes, boxes, poses, learnable, distances
+
+    def _aim(self, sample: Sample, rng: Generator) -> Array:
+        """The tile's middle, on the frame's unit image plane."""
+        return rng.normal(0, 20 if rng.random() < 0.85 else 50, 2) / self._focal
+
+    def _surface(self, sample: Sample, pixels: Array, owners: Array, rng: Generator) -> tuple[Array, Array]:
+        return owners, np.empty(0, np.float32)
 
     def _recolour(self, image: Array, rng: Generator) -> Array:
         saturation = rng.uniform(0.7 if self._true_colours else 0, 1.4)
@@ -123,5 +133,5 @@ class Tiles(IterableDataset[Batch]):
             amount = rng.uniform(-1, 1.2)
             image = cv2.addWeighted(image, 1 + amount, cv2.GaussianBlur(image, (5, 5), 1.0), -amount, 0)
         top, left = rng.integers(TILE_SIZE, size=2)
-        grain = self._grain[top : top + TILE_SIZE, left : left + TILE_SIZE]
+        grain = self._grain[top : top + self.size, left : left + self.size]
         return cv2.addWeighted(image, 1, grain, 7 * rng.random() ** 2, 0, dtype=cv2.CV_8U)

@@ -1,0 +1,106 @@
+"""Point clouds that keep the depth picture's grid, so that a point's neighbours are found in a small window.
+
+A point's place is its stereographic pixel over the focal length, and the log of its distance. Differences of places,
+times the distance, are metres across and along the point's own line of sight, wherever it is in the picture.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d, avg_pool2d, max_pool2d, normalize, pad
+
+_HOLE = 3.0  # the log distance that stands for none: far from every real point
+
+
+class Grid(NamedTuple):
+    pixels: Tensor  # [batch, rows, columns]: where in the flattened picture each point is
+    places: Tensor  # [batch, rows, columns, 3]
+
+
+class Cloud:
+    """From distances [batch, height, width], which are 0 where they are missing."""
+
+    def __init__(self, distances: Tensor, focals: Tensor, at_random: bool) -> None:
+        self._known, self._focals = (distances > 0)[:, None].float(), focals.float()[:, None, None]
+        down, across = torch.meshgrid(
+            [torch.arange(n, device=focals.device) for n in distances.shape[1:]], indexing="ij"
+        )
+        self._logs = torch.where(distances > 0, distances.log(), _HOLE)
+        self._places = torch.stack([across / self._focals, down / self._focals, self._logs], -1)
+        luck = torch.rand_like(self._known) if at_random else (0.7548777 * across + 0.5698403 * down) % 1
+        self._priority = self._known + luck
+
+    def grid(self, rows: int, columns: int) -> Grid:
+        """One random pixel of each cell, with a distance if any there has one."""
+        pixels = adaptive_max_pool2d(self._priority, (rows, columns), return_indices=True)[1][:, 0]
+        return Grid(pixels, at_pixels(self._places, pixels))
+
+    def shape_at(self, grid: Grid, size: float) -> Tensor:
+        """[batch, rows, columns, 6]: the distance, how far it stands out nearby and farther off, and the normal."""
+        smooth = self._mean_logs(3, 1)
+        edged = pad(smooth, (1, 1, 1, 1), "replicate")[:, 0]
+        slopes = torch.stack([edged[:, 1:-1, 2:] - edged[:, 1:-1, :-2], edged[:, 2:, 1:-1] - edged[:, :-2, 1:-1]], -1)
+        slopes, logs = at_pixels(slopes * self._focals[..., None] / 2, grid.pixels), grid.places[..., 2:]
+        means = [self._mean_logs(side, 4).repeat_interleave(4, 2).repeat_interleave(4, 3)[:, 0] for side in (12, 36)]
+        reliefs = (logs - at_pixels(torch.stack(means, -1), grid.pixels)) * logs.exp() * 4 / size
+        shape = [logs - torch.tensor(5 * size).log(), reliefs.tanh(), normalize(pad(slopes, (0, 1), value=1), dim=-1)]
+        return torch.cat(shape, -1) * (logs != _HOLE)
+
+    def _mean_logs(self, side: int, stride: int) -> Tensor:
+        planes = torch.cat([self._logs[:, None] * self._known, self._known], 1)
+        total, count = avg_pool2d(avg_pool2d(planes, stride), side // stride, 1, side // stride // 2).chunk(2, 1)
+        return total / count.clamp(min=1e-6)
+
+
+def at_pixels(picture: Tensor, pixels: Tensor) -> Tensor:
+    """From [batch, height, width, n] to [batch, rows, columns, n]."""
+    return taken(picture, pixels + _starts(picture)[:, None, None])
+
+
+def nearest(queries: Grid, among: Grid, count: int) -> Tensor:
+    """[batch, rows * columns, count] indices into the flattened batch, of points in a window round each query."""
+    window = _windows(queries.pixels.shape[1:], among.pixels.shape[1:], count, among.pixels.device)
+    indices = window + _starts(among.places)[:, None, None]
+    gaps = taken(among.places, indices) - queries.places.flatten(1, 2)[:, :, None]
+    squares = gaps[..., 0] ** 2 + gaps[..., 1] ** 2 + gaps[..., 2] ** 2
+    return indices.gather(2, squares.topk(count, largest=False, sorted=False).indices)
+
+
+def relative_metres(places: Tensor, origins: Tensor) -> Tensor:
+    return (places - origins) * origins[..., 2:].exp()
+
+
+def gathered(features: Tensor, indices: Tensor) -> Tensor:
+    """From [batch, width, rows, columns] to [batch, width, queries, neighbours]."""
+    return taken(features.permute(0, 2, 3, 1), indices).permute(0, 3, 1, 2)
+
+
+def pooled(features: Tensor, indices: Tensor, onto: Grid) -> Tensor:
+    """The greatest of each query's neighbours' features. Finding them first makes the backward pass far cheaper."""
+    winners = max_pool2d(gathered(features.detach(), indices), (1, indices.shape[2]), return_indices=True)[1]
+    sources = indices.flatten(1).gather(1, winners.permute(0, 2, 3, 1).flatten(1))
+    greatest = features.permute(0, 2, 3, 1).flatten(0, 2).gather(0, sources.view(-1, features.shape[1]))
+    return greatest.view(*onto.pixels.shape, -1).permute(0, 3, 1, 2)
+
+
+def taken(picture: Tensor, indices: Tensor) -> Tensor:
+    """Cells of [batch, height, width, n], by their indices in the flattened batch."""
+    return picture.flatten(0, 2).index_select(0, indices.flatten()).unflatten(0, indices.shape)
+
+
+def _starts(picture: Tensor) -> Tensor:
+    return torch.arange(len(picture), device=picture.device) * picture.shape[1] * picture.shape[2]
+
+
+@lru_cache(maxsize=256)
+def _windows(queries: torch.Size, among: torch.Size, count: int, device: torch.device) -> Tensor:
+    side = int(count**0.5) + 1
+    down, across = (
+        (((torch.arange(own) + 0.5) * other / own - side / 2).round().long()[:, None] + torch.arange(side)).clamp(
+            0, other - 1
+        )
+        for own, other in zip(queries, among, strict=True)
+    )
+    return (down[:, None, :, None] * among[1] + across[None, :, None, :]).view(-1, side * side).to(device)
