@@ -9,12 +9,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from jigless.camera import check_image_size
+from jigless.camera import MAX_PIXELS, check_image_size
 from jigless.errors import JiglessError
 from jigless.geometry import Array
 
 FORMATS = {"JPEG": (".jpg", ".jpeg"), "PNG": (".png",), "BMP": (".bmp",), "TIFF": (".tif", ".tiff"), "WEBP": (".webp",)}
 SUFFIXES = {suffix for suffixes in FORMATS.values() for suffix in suffixes}
+_MAX_FILE_BYTES = 10 * MAX_PIXELS  # room for four 16-bit channels
 
 
 def decode_image(data: bytes, formats: tuple[str, ...] = tuple(FORMATS)) -> Array:
@@ -33,6 +34,8 @@ def decode_image(data: bytes, formats: tuple[str, ...] = tuple(FORMATS)) -> Arra
 
 def read_image(path: Path) -> Array:
     try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise JiglessError(f"larger than the limit of {_MAX_FILE_BYTES // 10**6} MB")
         return decode_image(path.read_bytes())
     except JiglessError as error:
         raise JiglessError(f"{path}: {error}") from error

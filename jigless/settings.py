@@ -2,19 +2,23 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 import yaml
+from msgspec import inspect as types
 
 from jigless.errors import JiglessError
 
 T = TypeVar("T")
 MAX_BYTES = 8_000_000
+MAX_DEPTH = 32
+MAX_VALUES = 500_000
 _COMPLAINT = re.compile(r"(?s)(.*?)(?: - within `([^`]*)`)?(?: - at `(?:key` in `)?\$([^`]*)`)?")
-_LOOSE_NUMBER = re.compile(r"([-+]?(\d+\.|\.\d+)|\+\d+\.\d+)([eE][-+]?\d+)?")  # 1. and .5 and +0.5
-_TEXT_KEYS = ("id", "name", "part", "revision", "instruction", "relative_to", "after", "mesh")  # where 1. stays 1.
+_LOOSE_NUMBER = re.compile(r"([-+]?(\d+\.|\.\d+)|\+\d+\.\d+)([eE][-+]?\d+)?")
 
 
 class _Loader(yaml.BaseLoader):
@@ -22,24 +26,58 @@ class _Loader(yaml.BaseLoader):
 
     def __init__(self, stream: str) -> None:
         super().__init__(stream)
-        self._texts: set[yaml.Node] = set()
+        self._depth, self._values = 0, 0
+        self._sizes: dict[yaml.Node | None, int] = {}
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """An alias counts as all that it stands for, or a few lines could stand for gigabytes."""
+        event, before = self.peek_event(), self._values
+        if self._depth >= MAX_DEPTH:
+            raise yaml.MarkedYAMLError(
+                problem=f"nested deeper than the limit of {MAX_DEPTH}", problem_mark=event.start_mark
+            )
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if isinstance(event, yaml.AliasEvent):
+            self._values += self._sizes.get(node, MAX_VALUES)  # with no size yet, it lies within itself
+        else:
+            self._values += 1
+            self._sizes[node] = self._values - before
+        if self._values > MAX_VALUES:
+            raise yaml.MarkedYAMLError(
+                problem=f"more values than the limit of {MAX_VALUES:,}", problem_mark=event.start_mark
+            )
+        return node
 
     def construct_scalar(self, node: Any) -> Any:
         try:  # JSON tools write an emoji as two escapes
-            text = super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
+            return super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeError as error:
             raise yaml.MarkedYAMLError(problem="half a character", problem_mark=node.start_mark) from error
-        is_number = not node.style and node not in self._texts and _LOOSE_NUMBER.fullmatch(text)
-        return repr(float(text)) if is_number else text
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         if repeated := [key for key, count in keys.items() if count > 1]:
             raise yaml.MarkedYAMLError(problem=f"`{repeated[0]}` is given twice", problem_mark=node.start_mark)
-        for key, value in node.value:
-            if key.value in _TEXT_KEYS:
-                self._texts.update(value.value if isinstance(value, yaml.SequenceNode) else [value])
         return super().construct_mapping(node, deep)
+
+
+def _with_strict_numbers(value: Any, kind: types.Type | None) -> Any:
+    """Respells 1. and .5 and +0.5 for msgspec, only where the schema wants a number."""
+    match value, kind:
+        case str(), types.FloatType() | types.IntType() if _LOOSE_NUMBER.fullmatch(value):
+            return repr(float(value))
+        case _, types.UnionType(types=choices):
+            return reduce(_with_strict_numbers, choices, value)
+        case dict(), types.StructType(fields=fields):
+            kinds = {field.encode_name: field.type for field in fields}
+            return {key: _with_strict_numbers(item, kinds.get(key)) for key, item in value.items()}
+        case list(), types.CollectionType(item_type=each):
+            return [_with_strict_numbers(item, each) for item in value]
+        case list(), types.TupleType(item_types=kinds_in_turn) if len(value) == len(kinds_in_turn):
+            return list(map(_with_strict_numbers, value, kinds_in_turn))
+    return value
 
 
 def read_text(path: Path) -> str:
@@ -64,7 +102,8 @@ def parse_settings(text: str, schema: type[T], path: Path) -> T:
     try:
         if path.suffix.lower() == ".json":
             return msgspec.json.decode(text, type=schema, strict=False)
-        return msgspec.convert(yaml.load(text, _Loader), schema, strict=False)
+        written = _with_strict_numbers(yaml.load(text, _Loader), types.type_info(schema))
+        return msgspec.convert(written, schema, strict=False)
     except msgspec.ValidationError as error:
         problem, within, at = _COMPLAINT.fullmatch(str(error)).groups("")  # type: ignore[union-attr]
         unknown = re.search(r"unknown field `(.+)`", problem)
@@ -79,7 +118,9 @@ def parse_settings(text: str, schema: type[T], path: Path) -> T:
 
 def mistake_in(path: Path, problem: str, place: str, text: str | None = None) -> JiglessError:
     """Names the line of `place`, such as `.steps[2].part`, or of as much of it as the file has."""
-    node, line = yaml.compose((text or read_text(path)).replace("\t", " "), _Loader), 1
+    node, line = None, 1
+    with suppress(yaml.YAMLError):  # a few JSON files are not YAML
+        node = yaml.compose((read_text(path) if text is None else text).replace("\t", " "), _Loader)
     for key, index in re.findall(r"\.([^.\[]+)|\[(\d+)\]", place):
         if isinstance(node, yaml.MappingNode):
             marked, node = next((pair for pair in node.value if pair[0].value == key), (node, None))

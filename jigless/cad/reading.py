@@ -3,8 +3,9 @@
 import logging
 import os
 import re
+import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,6 +28,7 @@ SUFFIXES = UNITLESS | {".step", ".stp", ".glb", ".3mf"}
 MAX_FILE_BYTES = 1_000_000_000
 MAX_TRIANGLES = 5_000_000
 _3MF_METRES = {"micron": 1e-6, "millimeter": 0.001, "centimeter": 0.01, "inch": 0.0254, "foot": 0.3048, "meter": 1.0}
+_HEADER_BYTES = 4096
 _SMALLEST_FILE_M = 0.0005
 _MOST_LABEL_COLOURS = 32
 
@@ -57,8 +59,7 @@ def read_bodies(path: Path, units: str | None) -> list[CadBody]:
     nodes.sort(key=lambda node: (ranks[node[2]], str(node[0])))
     if not nodes or not all(np.isfinite(shape.vertices).all() for shape in shapes.values()):
         raise JiglessError(f"{path}: holds no usable solid")
-    if (triangles := sum(len(shape.faces) for shape in shapes.values())) > MAX_TRIANGLES:
-        raise JiglessError(f"{path}: has {triangles:,} triangles, over the limit of {MAX_TRIANGLES:,}")
+    _check_triangles(path, sum(len(shape.faces) for shape in shapes.values()))
     scale = _scale(path, scene, units)
     if not _SMALLEST_FILE_M < (longest := scale * scene.extents.max()) < 10 * LARGEST_PART_M:
         raise JiglessError(f"{path}: would be {1000 * longest:g} mm long; are its units right?")
@@ -86,8 +87,7 @@ def read_bodies(path: Path, units: str | None) -> list[CadBody]:
 def _load(path: Path) -> trimesh.Scene:
     if (suffix := path.suffix.lower()) not in SUFFIXES:
         raise JiglessError(f"{path}: not a format that can be read; export it as STEP, STL, OBJ, PLY, GLB or 3MF")
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise JiglessError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+    _check_claims(path, suffix)
     try:
         if suffix not in (".step", ".stp"):
             return trimesh.load_scene(path, suffix[1:], resolver=_Resolver(str(path)))
@@ -98,6 +98,27 @@ def _load(path: Path) -> trimesh.Scene:
             return trimesh.load_scene(converted)
     except Exception as error:  # each loader fails in its own way
         raise JiglessError(f"{path}: cannot be read ({error})") from error
+
+
+def _check_claims(path: Path, suffix: str) -> None:
+    """What a file says of itself, before any of it is decoded. Whether it is sound is for the loader to say."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(_HEADER_BYTES)
+    if suffix == ".3mf":
+        with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    if size > MAX_FILE_BYTES:
+        raise JiglessError(f"{path}: larger than the limit of {MAX_FILE_BYTES // 10**6} MB")
+    if suffix == ".stl" and size == 84 + 50 * (count := int.from_bytes(head[80:84], "little")):
+        _check_triangles(path, count)
+    if suffix == ".ply" and (faces := re.search(rb"element face +(\d{1,30})", head)):
+        _check_triangles(path, int(faces[1]))
+
+
+def _check_triangles(path: Path, count: int) -> None:
+    if count > MAX_TRIANGLES:
+        raise JiglessError(f"{path}: has {count:,} triangles, over the limit of {MAX_TRIANGLES:,}")
 
 
 @contextmanager
