@@ -10,7 +10,7 @@ CMAKE = scripts/system-packages cmake g++ libcli11-dev libepoxy-dev libglfw3-dev
 	&& cmake -S clients/varjo -B $(1) $(2) && cmake --build $(1) --parallel $$(nproc)
 TRAIN_KIT = $(BIN)/jigless train demo --scenes 28000 --out jigless/kit/demo/model
 
-.PHONY: demo test test-varjo varjo lint stubs kit weights
+.PHONY: demo test test-varjo varjo lint lock stubs kit weights
 
 demo: .venv/host.stamp
 	$(BIN)/jigless demo
@@ -38,9 +38,15 @@ lint: .venv/dev.stamp
 	.tools/bin/buf lint
 	.tools/bin/docker-compose --profile '*' config --quiet
 	.tools/bin/docker-compose --profile '*' -f docker-compose.yml -f docker-compose.gpu.yml config --quiet
-	.tools/bin/promtool check config services/prometheus.yml
+	.tools/bin/promtool check config services/prometheus/prometheus.yml
+	.tools/bin/promtool test rules tests/alerts.yml
 	rm -rf build/stubs && mkdir -p build/stubs && $(call PROTOC,build/stubs)
 	diff -r -x __pycache__ -x __init__.py build/stubs/jigless/v1 jigless/v1 || { echo 'run `make stubs`'; exit 1; }
+
+# The versions in the image. `make lock UPGRADE=--upgrade` moves them on.
+lock: .venv/host.stamp
+	$(BIN)/uv --system-certs pip compile pyproject.toml --quiet --extra host --no-annotate $(UPGRADE) --python-version 3.11 \
+		--python-platform x86_64-manylinux_2_28 --custom-compile-command 'make lock' -o services/constraints.txt
 
 stubs: .venv/dev.stamp
 	$(call PROTOC,.)

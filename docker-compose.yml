@@ -1,13 +1,17 @@
 # The demo kit by default. For your own parts: JIGLESS_WORKSPACE=/path/to/workspace docker compose up
 name: jigless
 
+x-confined: &confined
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging: {driver: local}  # which rotates; the default driver would fill the record's disk
+
 x-image: &image
+  <<: *confined
   build:
     context: .
     dockerfile: services/Dockerfile
   init: true
-  cap_drop: [ALL]
-  security_opt: ["no-new-privileges:true"]
 
 x-workspace: &workspace
   type: bind
@@ -73,16 +77,46 @@ services:
     <<: *service
     command: service overlay /workspace --host 0.0.0.0 --metrics-host 0.0.0.0
 
+  # It asks for no password, so it has no published port.
   prometheus:
+    <<: *confined
     image: prom/prometheus:v2.53.5
     user: nobody
     restart: unless-stopped
     networks: [inner, monitoring]
-    ports: ["127.0.0.1:9090:9090"]
-    volumes: ["./services/prometheus.yml:/etc/prometheus/prometheus.yml:ro", "metrics:/prometheus"]
+    volumes: ["./services/prometheus:/etc/prometheus:ro", "metrics:/prometheus"]
     healthcheck:
       test: [CMD, wget, -q, --spider, "http://127.0.0.1:9090/-/ready"]
       interval: 10s
+
+  grafana:
+    <<: *confined
+    image: grafana/grafana:11.6.0
+    profiles: [dashboard]
+    restart: unless-stopped
+    networks: [monitoring, dashboard]
+    ports: ["127.0.0.1:3000:3000"]
+    # A random password on first start, in place of Grafana's well-known one.
+    entrypoint:
+      - sh
+      - -ec
+      - >-
+        file=$$GF_SECURITY_ADMIN_PASSWORD__FILE;
+        [ -s "$$file" ] || (umask 077; head -c 24 /dev/urandom | base64 > "$$file"); exec "$$0"
+      - /run.sh
+    environment:
+      GF_SECURITY_ADMIN_PASSWORD__FILE: /var/lib/grafana/password
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/provisioning/dashboards/jigless.json
+      # Each of these would call out.
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_ANALYTICS_CHECK_FOR_UPDATES: "false"
+      GF_ANALYTICS_CHECK_FOR_PLUGIN_UPDATES: "false"
+      GF_NEWS_NEWS_FEED_ENABLED: "false"
+      GF_PLUGINS_PREINSTALL_DISABLED: "true"
+      GF_PLUGINS_PUBLIC_KEY_RETRIEVAL_DISABLED: "true"
+      GF_SECURITY_DISABLE_GRAVATAR: "true"
+      GF_SNAPSHOTS_EXTERNAL_ENABLED: "false"
+    volumes: ["./services/grafana:/etc/grafana/provisioning:ro", "grafana:/var/lib/grafana"]
 
   datagen:
     <<: *job
@@ -99,7 +133,9 @@ networks:
   inner:
     internal: true
   outer: {}
-  monitoring: {}
+  monitoring:
+    internal: true
+  dashboard: {}
 
 volumes:
   gateway-credentials: {}
@@ -107,3 +143,4 @@ volumes:
   cache: {}
   records: {}
   metrics: {}
+  grafana: {}

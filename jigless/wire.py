@@ -17,16 +17,24 @@ from jigless.images import decode_image, encode_jpeg
 from jigless.v1 import types_pb2 as pb
 
 MAX_MESSAGE_BYTES = 3 * MAX_PIXELS + 2**20
+# A frame is stale once it is this old and its camera has sent a later one. Its poses are then not told.
+STALE_SECONDS = 3.0
+TOO_LATE = f"the result came more than {STALE_SECONDS:g} s after its frame, too late to be used"
+_SILENCE_MS = 5_000
 GRPC_OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.enable_http_proxy", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 500),
-    # Pings find a peer that vanished without closing its connection.
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.min_reconnect_backoff_ms", _SILENCE_MS),  # for all its name, the time that an attempt to connect is given
+    # Pings find a peer that froze or vanished. gRPC's own threads answer them, so a busy peer is not taken for one.
+    ("grpc.keepalive_time_ms", 1_000),
+    ("grpc.keepalive_timeout_ms", _SILENCE_MS),
+    ("grpc.http2.ping_timeout_ms", _SILENCE_MS),
+    ("grpc.http2.max_ping_strikes", 0),
     ("grpc.http2.max_pings_without_data", 0),
 ]
+_MOST_COEFFICIENTS = 14  # OpenCV's longest list
 _STATES: tuple[State, ...] = get_args(State)  # in the order of TrackState
 _RAW = {  # bytes per pixel of a row, and the conversion to RGB
     pb.ENCODING_RGB: (3, None),
@@ -45,6 +53,8 @@ def camera_message(camera: Camera) -> pb.Camera:
 def read_camera_message(message: pb.Camera) -> Camera:
     if message.lens not in pb.Lens.values():
         raise JiglessError(f"the camera's lens, {message.lens}, is unknown")
+    if len(message.distortion) > _MOST_COEFFICIENTS:
+        raise JiglessError(f"the camera has {len(message.distortion)} distortion coefficients, more than any lens")
     pinhole = (message.width, message.height, message.fx, message.fy, message.cx, message.cy)
     equidistant = message.lens == pb.LENS_EQUIDISTANT
     return Camera(*pinhole, tuple(message.distortion), "equidistant" if equidistant else "rational", message.xi)

@@ -9,7 +9,10 @@ RUN apt-get update \
 
 # The GPU override sets this to PyPI, whose torch is a CUDA build.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN pip install --no-cache-dir --index-url "${TORCH_INDEX}" "torch>=2.11"
+COPY services/constraints.txt /
+ENV PIP_CONSTRAINT=/constraints.txt
+# Torch alone, since its index lacks the locked versions of what it needs.
+RUN pip install --no-cache-dir --no-deps --index-url "${TORCH_INDEX}" torch
 
 COPY . /source
 RUN pip install --no-cache-dir "/source[host]" && rm -rf /source

@@ -1,18 +1,25 @@
+import itertools
 import os
 import subprocess
-import time
-from functools import cache
+import sys
+import urllib.request
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from jigless_services.cluster import JIGLESS, Cluster
+from jigless_services.cluster import JIGLESS, Cluster, free_ports
+from jigless_services.probe import is_serving
+from rig import base_photo, eventually, shoot
 
 from jigless.camera import Camera
-from jigless.geometry import look_at, rigid
 from jigless.pairing import Pairing
 from jigless.rendering.film import CAMERA, Film
-from jigless.rendering.simulated_camera import add_sensor_noise, photograph
 from jigless.workspace import Workspace
+
+ROOT = Path(__file__).parents[1]
+TINY = (np.zeros((48, 64, 3), np.uint8), Camera.centred(64, 48, 600))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -61,18 +68,39 @@ def pairing(cluster):
     return Pairing.local(cluster.ports["gateway"])
 
 
-def eventually(check, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := check()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return result
+@pytest.fixture
+def own_gateway(cluster, tmp_path):
+    """Starts another gateway in front of the cluster's services. `limits` replace its constants."""
+
+    def start(host="127.0.0.1", limits=(), prefix=(), records=tmp_path / "records.sqlite"):
+        (port, metrics_port, console_port), log = free_ports(3), tmp_path / "gateway.log"
+        script = f"from jigless_services.gateway import service; vars(service).update({dict(limits)}); "
+        command = [*prefix, sys.executable, "-c", script + "import jigless.cli; jigless.cli.main()", "service"]
+        command += ["gateway", "demo", f"--host={host}", f"--port={port}", f"--metrics-port={metrics_port}"]
+        command += [f"--peer={name}=127.0.0.1:{it}" for name, it in cluster.ports.items()]
+        command += [f"--console-port={console_port}", f"--records={records}"]
+        process = stack.enter_context(subprocess.Popen(command, stderr=stack.enter_context(log.open("a"))))
+        stack.callback(process.terminate)
+        eventually(lambda: process.poll() is not None or is_serving(port))
+        assert process.poll() is None, log.read_text()
+        return SimpleNamespace(
+            process=process, port=port, metrics_port=metrics_port, console_port=console_port, log=log
+        )
+
+    with ExitStack() as stack:
+        yield start
 
 
-def shoot(scene, camera):
-    photo = photograph(scene, camera)
-    photo.image[:] = add_sensor_noise(photo.image, np.random.default_rng(0))
-    return photo
+def fetch(url):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10) as reply:
+        return reply.read().decode()
+
+
+def results(client, film, **options):
+    """Of a camera that looks at the base, and waits for each."""
+    for number in itertools.count():
+        client.send(*base_photo(film), number / 5, **options)
+        yield next(client)
 
 
 def jigless(*arguments, ok=True, **options):
@@ -94,11 +122,3 @@ def errors_of(sightings, truths):
 def assert_finds_all(sightings, truths, degrees=3, millimetres=6):
     assert len(sightings) == len(truths)
     assert (errors_of(sightings, truths) < (degrees, millimetres)).all(), errors_of(sightings, truths).round(1)
-
-
-@cache
-def base_photo(film):
-    """The base alone, from near by."""
-    camera, away = Camera.centred(352, 288, 600), rigid(None, (5, 0, 0))
-    scene = film.staged([film.ends[0], *[away] * (len(film.ends) - 1)], look_at((0.05, -0.22, 0.24), (0, 0, 0)))
-    return shoot(scene, camera).image, camera

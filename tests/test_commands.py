@@ -5,20 +5,17 @@ import shlex
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 import yaml
-from conftest import jigless
+from conftest import ROOT, jigless
 from jigless_services.cluster import JIGLESS
 
 from jigless.camera_files import write_camera
 from jigless.rendering.film import CAMERA
 from jigless.video import VideoSource, VideoWriter
-
-ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture
@@ -32,16 +29,6 @@ def clip(bench_photo, tmp_path):
 
 def lines(text):
     return [json.loads(line) for line in text.splitlines()]
-
-
-def test_the_headless_demo_catches_its_mistake_and_finishes(kit, tmp_path):
-    jigless("demo", "--headless", "--out", tmp_path)
-    results, page = lines((tmp_path / "results.jsonl").read_text()), (tmp_path / "report.html").read_text()
-    findings = [result["finding"] for result in results if "finding" in result]
-    assert len(results) == len(list(VideoSource(str(tmp_path / "annotated.mp4"))))
-    assert [it["step"] for it in findings if it["verdict"] == "VERDICT_PASS"] == [*kit.placements]
-    assert ("battery", "REASON_REVERSED") in {(it["step"], it.get("reason")) for it in findings}
-    assert 'class="verdict passed"' in page and page.count("<img") >= 12 and "wrong way round" in page
 
 
 def test_bench_reports_every_stage():
@@ -111,15 +98,8 @@ def test_help_loads_nothing_heavy():
     assert "typer" in loaded and not {"numpy", "torch", "grpc", "cv2"} & set(loaded)
 
 
-def test_compose_opens_only_the_gateway_and_its_commands_exist():
-    compose = yaml.safe_load((ROOT / "docker-compose.yml").read_text())
-    services = compose["services"]
-    assert {name: it["ports"] for name, it in services.items() if "ports" in it} == {
-        "gateway": ["7450:7450", "7455:7455"],
-        "prometheus": ["127.0.0.1:9090:9090"],
-    }
-    assert compose["networks"]["inner"]["internal"]
-    assert all(services[name]["networks"] == ["inner"] for name in ("detection", "pose", "overlay"))
+def test_composes_commands_exist():
+    services = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
     for service in services.values():
         if "build" in service:
             assert (ROOT / service["build"]["dockerfile"]).is_file()

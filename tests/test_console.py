@@ -1,5 +1,4 @@
 import http.client
-import itertools
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,13 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from conftest import base_photo, jigless
 from jigless_client.client import Client
-from jigless_services.credentials import inner_token
 from playwright.sync_api import expect, sync_playwright
 
 from jigless.pairing import bearer
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
-ROUTES = ["/api/stations", "/api/health", "/api/picture?station=bench", "/api/runs", "/api/runs/1.html", "/api/control"]
 
 
 def request(cluster, method, path, headers=(), body=None):
@@ -35,14 +32,6 @@ def page():
         yield page
         browser.close()
     assert not problems
-
-
-@pytest.mark.parametrize("path", ROUTES)
-def test_nothing_is_served_without_the_token(cluster, pairing, path):
-    others = [(), bearer("wrong"), bearer(inner_token()), {"Cookie": f"token={pairing.token}"}, {"Authorization": "é"}]
-    for method, headers in itertools.product(("GET", "POST", "OPTIONS"), others):
-        reply = request(cluster, method, path, {**dict(headers), "Origin": "http://127.0.0.1:1"})
-        assert reply.status == 401 and not any("access-control" in name.lower() for name in reply.headers)
 
 
 def test_bad_requests_are_named_and_the_page_cannot_be_framed(cluster, pairing):

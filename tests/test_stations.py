@@ -1,31 +1,19 @@
 import itertools
-import random
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from types import SimpleNamespace
 
+import kills
 import numpy as np
 import pytest
-from conftest import base_photo, eventually
+from conftest import TINY, base_photo, results
 from jigless_client.client import Client
 from jigless_client.keys import Keys
-from jigless_services.probe import is_serving
 
 from jigless.errors import JiglessError
 from jigless.images import decode_image
-from jigless.pairing import Pairing
 from jigless.procedure.records import Records
 from jigless.rendering.film import CAMERA
 from jigless.v1 import procedure_pb2 as pb
 from jigless.v1 import types_pb2
-
-
-def results(client, film, **options):
-    image, camera = base_photo(film)
-    for number in itertools.count():
-        client.send(image, camera, number / 5, **options)
-        yield next(client)
 
 
 def test_two_stations_run_at_once_and_a_pass_is_recorded_with_its_picture(pairing, film, kit):
@@ -71,38 +59,15 @@ def test_the_keys_steer_a_run(pairing):
         assert press("aAda\x1b").state == pb.RUN_STATE_PAUSED and not keys.press(None, "q")
 
 
+def test_a_key_acts_on_the_step_that_was_shown_and_never_on_the_next(pairing):
+    with Client(pairing, station="twice") as client:
+        keys, shown = Keys(client), SimpleNamespace(run=client.control("start", serial="T", person="Ada"))
+        for key in "oGrace\rstuck\r" * 2:
+            keys.press(shown, key)
+        assert keys.caption == "the step in hand is 'battery', not 'base'"
+        assert client.ask(*TINY).run.step == "battery"
+
+
 def test_no_acknowledged_verdict_is_lost_to_fifty_kills(cluster, film, kit):
-    port, rng, told = cluster.ports["gateway"], random.Random(0), set()
-
-    def work(client, busy):
-        """The camera passes the base, a person overrides the battery, and both are undone, again and again."""
-        with suppress(JiglessError):
-            for result in results(client, film):
-                run = result.run
-                if run.state == pb.RUN_STATE_PAUSED:
-                    run = client.control("back" if run.steps[0].finished else "resume")
-                elif run.step != "base":
-                    told.add(("base", run.steps[0].finished))
-                    if run.step == "battery":
-                        run = client.control("override", "battery", person="Grace", reason="a test")
-                        told.add(("battery", run.steps[1].finished))
-                    client.control("back")
-                    busy.set()
-
-    with Client(Pairing.local(port), station="killed") as client:
-        number = client.control("start", serial="K", person="Ada").id
-    for _ in range(50):
-        with Client(Pairing.local(port), station="killed") as client, ThreadPoolExecutor(1) as pool:
-            working = pool.submit(work, client, busy := threading.Event())
-            try:
-                assert busy.wait(120), "the run did not resume"
-                threading.Event().wait(rng.uniform(0, 0.15))
-            finally:
-                cluster.processes["gateway"].kill()
-            working.result()
-        cluster.processes["gateway"].wait()
-        cluster.restart_ended()
-        eventually(lambda: is_serving(port))
-    records = Records(kit.records_path)
-    events = zip(records.events(number), records.pictures(number), strict=True)
-    assert len(told) >= 75 and told <= {(it.step, it.time) for it, picture in events if it.kind != "pass" or picture}
+    report = kills.measure(cluster, Records(kit.records_path), base_photo(film), {"gateway": 50})
+    assert report["verdicts_told"] >= 75 and report["verdicts_lost"] == 0

@@ -1,9 +1,7 @@
-import struct
-import zlib
-
 import cv2
 import numpy as np
 import pytest
+from bad_requests import png_claiming
 
 from jigless import wire
 from jigless.errors import JiglessError
@@ -40,12 +38,6 @@ def encodings(image):
 @pytest.mark.parametrize("name", encodings(PICTURE))
 def test_every_encoding_gives_the_picture(name):
     assert np.abs(wire.read_image_message(encodings(PICTURE)[name]).astype(int) - PICTURE).mean() < 2.5
-
-
-def png_claiming(width, height):
-    data = encodings(PICTURE)["png"].data
-    header = b"IHDR" + struct.pack(">II", width, height) + data[24:29]
-    return data[:12] + header + struct.pack(">I", zlib.crc32(header)) + data[33:]
 
 
 @pytest.mark.parametrize(

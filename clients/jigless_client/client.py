@@ -1,11 +1,9 @@
 """One camera's stream to a gateway."""
 
 import itertools
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, Self
 
 import grpc
@@ -21,6 +19,7 @@ from jigless.pairing import Pairing, bearer
 from jigless.v1 import gateway_pb2, procedure_pb2
 from jigless.v1 import types_pb2 as pb
 from jigless.v1.gateway_pb2_grpc import GatewayServiceStub
+from jigless_client.connection import Connection, explained
 
 Overlay = Literal["none", "primitives", "drawn"]
 Action = Literal["start", "confirm", "back", "pause", "resume", "override", "abandon"]
@@ -30,8 +29,6 @@ _OVERLAYS = {
     "primitives": gateway_pb2.OVERLAY_PRIMITIVES,
     "drawn": gateway_pb2.OVERLAY_DRAWN,
 }
-# Beyond this many unanswered frames the link is slower than the camera, and more would only wait in its buffers.
-_MOST_IN_FLIGHT = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,16 +50,17 @@ class Result:
 class Client:
     """`ask` for one picture at a time; or `send` from one thread and iterate over the results in another."""
 
-    def __init__(self, pairing: Pairing | None = None, overlay: Overlay = "none", station: str = "") -> None:
-        """Without a pairing, it joins your own `jigless serve`. Without a station, no step is checked."""
-        self._pairing, self._overlay = pairing or Pairing.local(DEFAULT_PORT), _OVERLAYS[overlay]
-        self._ids, self._changed = itertools.count(), threading.Condition()
-        self._waiting: gateway_pb2.StreamRequest | None = None
-        self._sent_at: dict[int, float] = {}
-        self._dropped, self._finished = 0, False
-        self._station, self._channel = station, self._pairing.channel()
-        self._stub = GatewayServiceStub(self._channel)
-        self._call = self._stub.Stream(self._requests(), metadata=bearer(self._pairing.token))
+    def __init__(
+        self, gateway: Pairing | Path | int = DEFAULT_PORT, overlay: Overlay = "none", station: str = ""
+    ) -> None:
+        """`gateway` is a pairing, its file, or the port of your own `jigless serve`. It reconnects by itself.
+
+        Without a station, no step is checked.
+        """
+        self._gateway, self._overlay, self._station = gateway, _OVERLAYS[overlay], station
+        self._ids, self._told, self._told_id = itertools.count(), 0, -1
+        self._pairing().channel().close()  # so that a bad pairing is refused at once
+        self._connection = Connection(self._pairing)
 
     def send(
         self,
@@ -93,15 +91,8 @@ class Client:
             partner=wire.partner_message(*partner) if partner else None,
             lens_is_guessed=lens_is_guessed,
         )
-        with self._changed:
-            if self._waiting:
-                del self._sent_at[self._waiting.frame.id]
-                self._dropped += 1
-            self._waiting, self._sent_at[frame.id] = (
-                gateway_pb2.StreamRequest(frame=frame, overlay=self._overlay, station=self._station),
-                started,
-            )
-            self._changed.notify()
+        request = gateway_pb2.StreamRequest(frame=frame, overlay=self._overlay, station=self._station)
+        self._connection.put(request, started)
         return frame.id
 
     def ask(self, image: Array | pb.Image, camera: Camera, depth: Array | None = None) -> Result:
@@ -115,19 +106,19 @@ class Client:
         """Steers the station's run, and returns it once the change is on disk."""
         fields = {"step": step, "serial": serial, "person": person, "reason": reason}
         request = gateway_pb2.ControlRequest(station=self._station, action=f"ACTION_{action.upper()}", **fields)
-        with self._explaining():
-            return self._stub.Control(request, metadata=bearer(self._pairing.token), timeout=_CONTROL_SECONDS).run
+        with (pairing := self._pairing()).channel() as channel:
+            try:
+                control = GatewayServiceStub(channel).Control
+                return control(request, metadata=bearer(pairing.token), timeout=_CONTROL_SECONDS).run
+            except grpc.RpcError as error:
+                raise JiglessError(explained(error, pairing)) from error
 
     def finish(self) -> None:
         """No more frames will come; the results end after the last one's."""
-        with self._changed:
-            self._finished = True
-            self._changed.notify()
+        self._connection.finish()
 
     def close(self) -> None:
-        self._call.cancel()
-        self.finish()
-        self._channel.close()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -139,12 +130,10 @@ class Client:
         return self
 
     def __next__(self) -> Result:
-        with self._explaining():
-            response = next(self._call)
-        with self._changed:
-            sent_at = self._sent_at[response.frame_id]
-            self._sent_at = {frame_id: at for frame_id, at in self._sent_at.items() if frame_id > response.frame_id}
-            self._changed.notify()
+        response, latency = self._connection.take()
+        while response.frame_id < self._told_id:  # a later frame has been told that the gateway was silent
+            response, latency = self._connection.take()
+        self._told, self._told_id = self._told + 1, response.frame_id
         return Result(
             frame_id=response.frame_id,
             capture_time=response.capture_time_ns / 1e9,
@@ -152,30 +141,16 @@ class Client:
             error=response.fault.message if response.HasField("fault") else None,
             primitives=response.primitives,
             annotated=wire.read_image_message(response.annotated) if response.HasField("annotated") else None,
-            latency=time.perf_counter() - sent_at,
+            latency=latency,
             stage_seconds=dict(response.stage_seconds),
-            frames_dropped=self._dropped + response.frames_dropped,
+            frames_dropped=response.frame_id + 1 - self._told,
             lost_tracks=list(response.lost_tracks),
             finding=response.finding if response.HasField("finding") else None,
             run=response.run if response.HasField("run") else None,
         )
 
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            yield
-        except grpc.RpcError as error:
-            is_refusal = error.code() == grpc.StatusCode.FAILED_PRECONDITION
-            source = "" if is_refusal else f"the gateway at {self._pairing.address}: "
-            raise JiglessError(f"{source}{error.details()}") from error
-
-    def _requests(self) -> Iterator[gateway_pb2.StreamRequest]:
-        while True:
-            with self._changed:
-                self._changed.wait_for(
-                    lambda: self._finished or (self._waiting and len(self._sent_at) <= _MOST_IN_FLIGHT)
-                )
-                request, self._waiting = self._waiting, None
-            if request is None:
-                return
-            yield request
+    def _pairing(self) -> Pairing:
+        """Afresh each time, since each `jigless serve` has a local token of its own."""
+        if isinstance(self._gateway, Pairing):
+            return self._gateway
+        return Pairing.read(self._gateway) if isinstance(self._gateway, Path) else Pairing.local(self._gateway)

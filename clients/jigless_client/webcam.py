@@ -36,7 +36,6 @@ def webcam(
     Keys: S starts a run, Space confirms, B goes back, P pauses, O overrides, A abandons; Q or Esc quits.
     """
     from jigless.camera_files import read_camera
-    from jigless.pairing import Pairing
     from jigless.video import VideoSource
     from jigless_client.client import Client
     from jigless_client.viewer import Outputs, watch
@@ -48,9 +47,8 @@ def webcam(
     if len(set(named)) < len(named):
         raise JiglessError("one file is named twice, and would be overwritten")
     calibrated = read_camera(camera) if camera else None
-    gateway = Pairing.read(pairing) if pairing else Pairing.local(port)
     video = VideoSource(source, (calibrated.width, calibrated.height) if calibrated else None)
-    with Client(gateway, overlay, station) as client:
+    with Client(pairing or port, overlay, station) as client:
         if serial is not None:
             client.control("start", serial=serial, person=operator)
         watch(client, video, calibrated, every_frame, Outputs(window, out, results))

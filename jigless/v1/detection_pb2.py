@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from jigless.v1 import types_pb2 as jigless_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ajigless/v1/detection.proto\x12\njigless.v1\x1a\x16jigless/v1/types.proto\"?\n\rDetectRequest\x12\x1f\n\x04view\x18\x01 \x01(\x0b\x32\x11.jigless.v1.Image\x12\r\n\x05model\x18\x02 \x01(\t\"\x8a\x01\n\x0e\x44\x65tectResponse\x12 \n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x11.jigless.v1.Fault\x12\r\n\x05\x62oxes\x18\x02 \x03(\x02\x12\x0e\n\x06scores\x18\x03 \x03(\x02\x12\x10\n\x08\x66\x65\x61tures\x18\x04 \x01(\x0c\x12\x15\n\rfeature_width\x18\x05 \x01(\r\x12\x0e\n\x06shapes\x18\x06 \x03(\r2W\n\x10\x44\x65tectionService\x12\x43\n\x06\x44\x65tect\x12\x19.jigless.v1.DetectRequest\x1a\x1a.jigless.v1.DetectResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ajigless/v1/detection.proto\x12\njigless.v1\x1a\x16jigless/v1/types.proto\"N\n\rDetectRequest\x12\x1f\n\x04view\x18\x01 \x01(\x0b\x32\x11.jigless.v1.Image\x12\r\n\x05model\x18\x02 \x01(\t\x12\r\n\x05trace\x18\x03 \x01(\t\"\x8a\x01\n\x0e\x44\x65tectResponse\x12 \n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x11.jigless.v1.Fault\x12\r\n\x05\x62oxes\x18\x02 \x03(\x02\x12\x0e\n\x06scores\x18\x03 \x03(\x02\x12\x10\n\x08\x66\x65\x61tures\x18\x04 \x01(\x0c\x12\x15\n\rfeature_width\x18\x05 \x01(\r\x12\x0e\n\x06shapes\x18\x06 \x03(\r2W\n\x10\x44\x65tectionService\x12\x43\n\x06\x44\x65tect\x12\x19.jigless.v1.DetectRequest\x1a\x1a.jigless.v1.DetectResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,9 +33,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'jigless.v1.detection_pb2', 
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_DETECTREQUEST']._serialized_start=66
-  _globals['_DETECTREQUEST']._serialized_end=129
-  _globals['_DETECTRESPONSE']._serialized_start=132
-  _globals['_DETECTRESPONSE']._serialized_end=270
-  _globals['_DETECTIONSERVICE']._serialized_start=272
-  _globals['_DETECTIONSERVICE']._serialized_end=359
+  _globals['_DETECTREQUEST']._serialized_end=144
+  _globals['_DETECTRESPONSE']._serialized_start=147
+  _globals['_DETECTRESPONSE']._serialized_end=285
+  _globals['_DETECTIONSERVICE']._serialized_start=287
+  _globals['_DETECTIONSERVICE']._serialized_end=374
 # @@protoc_insertion_point(module_scope)

@@ -8,12 +8,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class DetectRequest(_message.Message):
-    __slots__ = ("view", "model")
+    __slots__ = ("view", "model", "trace")
     VIEW_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
     view: _types_pb2.Image
     model: str
-    def __init__(self, view: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., model: _Optional[str] = ...) -> None: ...
+    trace: str
+    def __init__(self, view: _Optional[_Union[_types_pb2.Image, _Mapping]] = ..., model: _Optional[str] = ..., trace: _Optional[str] = ...) -> None: ...
 
 class DetectResponse(_message.Message):
     __slots__ = ("fault", "boxes", "scores", "features", "feature_width", "shapes")

@@ -63,6 +63,7 @@ class GatewayServiceServicer:
 
     def Stream(self, request_iterator, context):
         """One stream is one camera. The newest frame wins: one that a later frame overtakes is counted, not answered.
+        It ends with RESOURCE_EXHAUSTED past a limit, DEADLINE_EXCEEDED if it stalls, and UNAUTHENTICATED once revoked.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

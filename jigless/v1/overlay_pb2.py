@@ -26,7 +26,7 @@ from jigless.v1 import procedure_pb2 as jigless_dot_v1_dot_procedure__pb2
 from jigless.v1 import types_pb2 as jigless_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18jigless/v1/overlay.proto\x12\njigless.v1\x1a\x1ajigless/v1/procedure.proto\x1a\x16jigless/v1/types.proto\"\xa6\x01\n\x0f\x41nnotateRequest\x12\'\n\tsightings\x18\x01 \x03(\x0b\x32\x14.jigless.v1.Sighting\x12 \n\x05\x66rame\x18\x02 \x01(\x0b\x32\x11.jigless.v1.Frame\x12&\n\x08guidance\x18\x03 \x01(\x0b\x32\x14.jigless.v1.Guidance\x12 \n\x05panel\x18\x04 \x03(\x0b\x32\x11.jigless.v1.Label\"\x86\x01\n\x10\x41nnotateResponse\x12 \n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x11.jigless.v1.Fault\x12*\n\nprimitives\x18\x02 \x01(\x0b\x32\x16.jigless.v1.Primitives\x12$\n\tannotated\x18\x03 \x01(\x0b\x32\x11.jigless.v1.Image2[\n\x0eOverlayService\x12I\n\x08\x41nnotate\x12\x1b.jigless.v1.AnnotateRequest\x1a\x1c.jigless.v1.AnnotateResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18jigless/v1/overlay.proto\x12\njigless.v1\x1a\x1ajigless/v1/procedure.proto\x1a\x16jigless/v1/types.proto\"\xb5\x01\n\x0f\x41nnotateRequest\x12\'\n\tsightings\x18\x01 \x03(\x0b\x32\x14.jigless.v1.Sighting\x12 \n\x05\x66rame\x18\x02 \x01(\x0b\x32\x11.jigless.v1.Frame\x12&\n\x08guidance\x18\x03 \x01(\x0b\x32\x14.jigless.v1.Guidance\x12 \n\x05panel\x18\x04 \x03(\x0b\x32\x11.jigless.v1.Label\x12\r\n\x05trace\x18\x05 \x01(\t\"\x86\x01\n\x10\x41nnotateResponse\x12 \n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x11.jigless.v1.Fault\x12*\n\nprimitives\x18\x02 \x01(\x0b\x32\x16.jigless.v1.Primitives\x12$\n\tannotated\x18\x03 \x01(\x0b\x32\x11.jigless.v1.Image2[\n\x0eOverlayService\x12I\n\x08\x41nnotate\x12\x1b.jigless.v1.AnnotateRequest\x1a\x1c.jigless.v1.AnnotateResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,9 +34,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'jigless.v1.overlay_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ANNOTATEREQUEST']._serialized_start=93
-  _globals['_ANNOTATEREQUEST']._serialized_end=259
-  _globals['_ANNOTATERESPONSE']._serialized_start=262
-  _globals['_ANNOTATERESPONSE']._serialized_end=396
-  _globals['_OVERLAYSERVICE']._serialized_start=398
-  _globals['_OVERLAYSERVICE']._serialized_end=489
+  _globals['_ANNOTATEREQUEST']._serialized_end=274
+  _globals['_ANNOTATERESPONSE']._serialized_start=277
+  _globals['_ANNOTATERESPONSE']._serialized_end=411
+  _globals['_OVERLAYSERVICE']._serialized_start=413
+  _globals['_OVERLAYSERVICE']._serialized_end=504
 # @@protoc_insertion_point(module_scope)

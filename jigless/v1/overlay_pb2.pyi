@@ -9,16 +9,18 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class AnnotateRequest(_message.Message):
-    __slots__ = ("sightings", "frame", "guidance", "panel")
+    __slots__ = ("sightings", "frame", "guidance", "panel", "trace")
     SIGHTINGS_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
     GUIDANCE_FIELD_NUMBER: _ClassVar[int]
     PANEL_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
     sightings: _containers.RepeatedCompositeFieldContainer[_types_pb2.Sighting]
     frame: _types_pb2.Frame
     guidance: _procedure_pb2.Guidance
     panel: _containers.RepeatedCompositeFieldContainer[_types_pb2.Label]
-    def __init__(self, sightings: _Optional[_Iterable[_Union[_types_pb2.Sighting, _Mapping]]] = ..., frame: _Optional[_Union[_types_pb2.Frame, _Mapping]] = ..., guidance: _Optional[_Union[_procedure_pb2.Guidance, _Mapping]] = ..., panel: _Optional[_Iterable[_Union[_types_pb2.Label, _Mapping]]] = ...) -> None: ...
+    trace: str
+    def __init__(self, sightings: _Optional[_Iterable[_Union[_types_pb2.Sighting, _Mapping]]] = ..., frame: _Optional[_Union[_types_pb2.Frame, _Mapping]] = ..., guidance: _Optional[_Union[_procedure_pb2.Guidance, _Mapping]] = ..., panel: _Optional[_Iterable[_Union[_types_pb2.Label, _Mapping]]] = ..., trace: _Optional[str] = ...) -> None: ...
 
 class AnnotateResponse(_message.Message):
     __slots__ = ("fault", "primitives", "annotated")

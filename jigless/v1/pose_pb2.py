@@ -26,7 +26,7 @@ from jigless.v1 import procedure_pb2 as jigless_dot_v1_dot_procedure__pb2
 from jigless.v1 import types_pb2 as jigless_dot_v1_dot_types__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15jigless/v1/pose.proto\x12\njigless.v1\x1a\x1ajigless/v1/procedure.proto\x1a\x16jigless/v1/types.proto\"Q\n\rLocateRequest\x12 \n\x05\x66rame\x18\x01 \x01(\x0b\x32\x11.jigless.v1.Frame\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x10.jigless.v1.Task\"\xb8\x02\n\x0eLocateResponse\x12 \n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x11.jigless.v1.Fault\x12\'\n\tsightings\x18\x02 \x03(\x0b\x32\x14.jigless.v1.Sighting\x12\x43\n\rstage_seconds\x18\x03 \x03(\x0b\x32,.jigless.v1.LocateResponse.StageSecondsEntry\x12\x13\n\x0blost_tracks\x18\x04 \x03(\r\x12$\n\x07\x66inding\x18\x05 \x01(\x0b\x32\x13.jigless.v1.Finding\x12&\n\x08guidance\x18\x06 \x01(\x0b\x32\x14.jigless.v1.Guidance\x1a\x33\n\x11StageSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x32R\n\x0bPoseService\x12\x43\n\x06Locate\x12\x19.jigless.v1.LocateRequest\x1a\x1a.jigless.v1.LocateResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15jigless/v1/pose.proto\x12\njigless.v1\x1a\x1ajigless/v1/procedure.proto\x1a\x16jigless/v1/types.proto\"`\n\rLocateRequest\x12 \n\x05\x66rame\x18\x01 \x01(\x0b\x32\x11.jigless.v1.Frame\x12\x1e\n\x04task\x18\x02 \x01(\x0b\x32\x10.jigless.v1.Task\x12\r\n\x05trace\x18\x03 \x01(\t\"\xb8\x02\n\x0eLocateResponse\x12 \n\x05\x66\x61ult\x18\x01 \x01(\x0b\x32\x11.jigless.v1.Fault\x12\'\n\tsightings\x18\x02 \x03(\x0b\x32\x14.jigless.v1.Sighting\x12\x43\n\rstage_seconds\x18\x03 \x03(\x0b\x32,.jigless.v1.LocateResponse.StageSecondsEntry\x12\x13\n\x0blost_tracks\x18\x04 \x03(\r\x12$\n\x07\x66inding\x18\x05 \x01(\x0b\x32\x13.jigless.v1.Finding\x12&\n\x08guidance\x18\x06 \x01(\x0b\x32\x14.jigless.v1.Guidance\x1a\x33\n\x11StageSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x32R\n\x0bPoseService\x12\x43\n\x06Locate\x12\x19.jigless.v1.LocateRequest\x1a\x1a.jigless.v1.LocateResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,11 +36,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LOCATERESPONSE_STAGESECONDSENTRY']._loaded_options = None
   _globals['_LOCATERESPONSE_STAGESECONDSENTRY']._serialized_options = b'8\001'
   _globals['_LOCATEREQUEST']._serialized_start=89
-  _globals['_LOCATEREQUEST']._serialized_end=170
-  _globals['_LOCATERESPONSE']._serialized_start=173
-  _globals['_LOCATERESPONSE']._serialized_end=485
-  _globals['_LOCATERESPONSE_STAGESECONDSENTRY']._serialized_start=434
-  _globals['_LOCATERESPONSE_STAGESECONDSENTRY']._serialized_end=485
-  _globals['_POSESERVICE']._serialized_start=487
-  _globals['_POSESERVICE']._serialized_end=569
+  _globals['_LOCATEREQUEST']._serialized_end=185
+  _globals['_LOCATERESPONSE']._serialized_start=188
+  _globals['_LOCATERESPONSE']._serialized_end=500
+  _globals['_LOCATERESPONSE_STAGESECONDSENTRY']._serialized_start=449
+  _globals['_LOCATERESPONSE_STAGESECONDSENTRY']._serialized_end=500
+  _globals['_POSESERVICE']._serialized_start=502
+  _globals['_POSESERVICE']._serialized_end=584
 # @@protoc_insertion_point(module_scope)

@@ -9,12 +9,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class LocateRequest(_message.Message):
-    __slots__ = ("frame", "task")
+    __slots__ = ("frame", "task", "trace")
     FRAME_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
+    TRACE_FIELD_NUMBER: _ClassVar[int]
     frame: _types_pb2.Frame
     task: _procedure_pb2.Task
-    def __init__(self, frame: _Optional[_Union[_types_pb2.Frame, _Mapping]] = ..., task: _Optional[_Union[_procedure_pb2.Task, _Mapping]] = ...) -> None: ...
+    trace: str
+    def __init__(self, frame: _Optional[_Union[_types_pb2.Frame, _Mapping]] = ..., task: _Optional[_Union[_procedure_pb2.Task, _Mapping]] = ..., trace: _Optional[str] = ...) -> None: ...
 
 class LocateResponse(_message.Message):
     __slots__ = ("fault", "sightings", "stage_seconds", "lost_tracks", "finding", "guidance")

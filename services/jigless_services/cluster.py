@@ -7,16 +7,18 @@ import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from jigless.errors import JiglessError
-from jigless.pairing import LOOPBACK
-from jigless_services.probe import is_serving
+from jigless.pairing import LOOPBACK, local_pairing_path
+from jigless_services.probe import health, is_serving
 
 log = logging.getLogger(__name__)
 SERVICES = ("gateway", "detection", "pose", "overlay")
 JIGLESS = (sys.executable, "-P", "-m", "jigless")
 _STOP_SECONDS = 10
+_START_SECONDS = 1800  # the first start tabulates every part's edges
+FROZEN_SECONDS = 20.0
 
 
 def free_ports(count: int) -> list[int]:
@@ -35,8 +37,9 @@ class Cluster:
         metrics_port: int = 0,
         console_port: int = 0,
         records: Path | None = None,
+        log_file: IO[str] | None = None,
     ) -> None:
-        self._workspace, self._host, self._records = workspace, host, records
+        self._workspace, self._host, self._records, self._log_file = workspace, host, records, log_file
         spare = free_ports(2 * len(SERVICES) + 1)
         self.console_port = console_port or spare[-1]
         self.ports = dict(zip(SERVICES, [port or spare[0], *spare[1:4]], strict=True))
@@ -44,19 +47,24 @@ class Cluster:
             name: metrics_port + n if metrics_port else spare[4 + n] for n, name in enumerate(SERVICES)
         }
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._answer_by: dict[str, float] = {}
 
     def __enter__(self) -> Self:
-        if is_serving(self.ports["gateway"]):
-            raise JiglessError(f"a service is already running on port {self.ports['gateway']}")
+        port = self.ports["gateway"]
+        with socket.socket() as caller:
+            if not caller.connect_ex((LOOPBACK, port)) or health(port) is not None:
+                raise JiglessError(f"a service is already running on port {port}")
+        local_pairing_path(port).unlink(missing_ok=True)  # its token may have been shown to whoever had the port since
         with ExitStack() as undo:
             undo.push(self)
             for name in SERVICES:
                 self._start(name)
-            while not is_serving(self.ports["gateway"]):
+            while not is_serving(port):
                 if ended := self._ended():
                     raise JiglessError(f"the {ended[0]} service could not start")
                 time.sleep(0.1)
             undo.pop_all()
+        self._answer_by = dict.fromkeys(SERVICES, time.monotonic() + FROZEN_SECONDS)
         return self
 
     def __exit__(self, *raised: object) -> None:
@@ -66,6 +74,15 @@ class Cluster:
             try:
                 process.communicate(timeout=_STOP_SECONDS)
             except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+    def kill_frozen(self) -> None:
+        for name, process in self.processes.items():
+            if health(self.ports[name]) is not None:
+                self._answer_by[name] = time.monotonic() + FROZEN_SECONDS
+            elif time.monotonic() > self._answer_by[name]:
+                log.warning("the %s service has stopped answering; killing it", name)
                 process.kill()
                 process.wait()
 
@@ -84,4 +101,7 @@ class Cluster:
         options.append(f"--host={self._host if name == 'gateway' else LOOPBACK}")
         options += [f"--console-port={self.console_port}", *([f"--records={self._records}"] if self._records else [])]
         command = [*JIGLESS, "service", *options, "--", name, self._workspace]
-        self.processes[name] = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        self.processes[name] = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stderr=self._log_file, start_new_session=True
+        )
+        self._answer_by[name] = time.monotonic() + _START_SECONDS

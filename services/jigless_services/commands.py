@@ -1,4 +1,4 @@
-"""`jigless serve`, `service` and `pair`."""
+"""`jigless serve`, `service`, `pair` and `revoke`."""
 
 import logging
 import os
@@ -13,6 +13,7 @@ import typer
 
 from jigless.commands.options import DEFAULT_PORT, RecordsFile, WorkspaceName
 from jigless.cores import usable_cores
+from jigless.errors import JiglessError
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ def serve(
         log.info("serving on %s:%d; `jigless console` opens the console, and Ctrl+C stops it", host, port)
         while True:
             time.sleep(1)
+            cluster.kill_frozen()
             cluster.restart_ended()
 
 
@@ -71,7 +73,9 @@ def service(
     import importlib
 
     from jigless_services.hosting import Place
+    from jigless_services.logs import log_as
 
+    log_as(name)
     peers = dict(entry.partition("=")[::2] for entry in peer or [])
     place = Place(
         workspace,
@@ -94,14 +98,19 @@ def pair(
     ] = socket.gethostname(),
     port: Port = DEFAULT_PORT,
     console_port: ConsolePort = None,
+    name: Annotated[
+        str | None, typer.Option(help="The client's name, for `revoke`.", show_default="the file's")
+    ] = None,
 ) -> None:
     """Write the secret file that a client on another machine needs."""
     from jigless.pairing import Pairing
-    from jigless_services.credentials import client_token, key_and_certificate
+    from jigless.procedure.runs import typed
+    from jigless_services.credentials import admit, key_and_certificate
     from jigless_services.hosting import address_of
 
+    token = admit(typed(name or ("pairing" if file == Path("-") else file.stem), "a name"))
     pairing = Pairing(
-        1, address_of(host, port), client_token(), key_and_certificate()[1], console_port or port + _CONSOLE_OFFSET
+        1, address_of(host, port), token, key_and_certificate()[1], console_port or port + _CONSOLE_OFFSET
     )
     if file == Path("-"):
         typer.echo(pairing.encoded(), nl=False)
@@ -110,3 +119,28 @@ def pair(
     log.info(
         "wrote %s for %s; it opens a gateway started with `--host 0.0.0.0`, so keep it private", file, pairing.address
     )
+
+
+def revoke(
+    name: Annotated[str | None, typer.Argument(help="A paired client. Without one, they are listed.")] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every client, and also replace the certificate and the services' own tokens.")
+    ] = False,
+) -> None:
+    """Shut out a paired client, at once. Its open streams end too."""
+    from jigless_services.credentials import admissions, revoke_everything
+
+    if name is not None and everything:
+        raise JiglessError("give a name or --all, not both")
+    if everything:
+        revoke_everything()
+        log.info("revoked everything; a running gateway restarts, and each client needs a new pairing")
+    elif name is None:
+        for client in admissions().values():
+            typer.echo(client)
+    elif paths := [path for path, client in admissions().items() if client == name]:
+        for path in paths:
+            path.unlink()
+        log.info("revoked %d named %r", len(paths), name)
+    else:
+        raise JiglessError(f"no client is paired as {name!r}; `jigless revoke` lists them")

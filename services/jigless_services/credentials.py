@@ -1,6 +1,8 @@
 """The host's tokens and certificate, made on first use and readable by its user alone."""
 
 import datetime
+import hashlib
+import hmac
 import secrets
 from collections.abc import Callable
 from pathlib import Path
@@ -21,13 +23,39 @@ def new_token() -> str:
 
 
 def inner_token() -> str:
-    """What the services show each other."""
+    """What the services show each other. It is read for each call, so that it can be replaced while they run."""
     return _kept(state_folder("inner") / "token", new_token)
 
 
-def client_token() -> str:
-    """What paired clients show the gateway."""
-    return _kept(state_folder("gateway") / "token", new_token)
+def is_inner(token: str) -> bool:
+    return hmac.compare_digest(token.encode(), inner_token().encode())
+
+
+def admit(name: str) -> str:
+    """A new token for one client. Only its digest is kept, as the name of a file that holds the client's."""
+    write_atomically(_admission(token := new_token()), name.encode(), mode=0o600)
+    return token
+
+
+def is_admitted(token: str) -> bool:
+    return _admission(token).exists()
+
+
+def admissions() -> dict[Path, str]:
+    """Each paired client's name, the oldest first. Deleting its file revokes it."""
+    paths = sorted(state_folder("gateway").glob("client-*"), key=lambda path: path.stat().st_mtime)
+    return {path: path.read_text("utf-8") for path in paths}
+
+
+def revoke_everything() -> None:
+    """Running services make what they need anew. The gateway restarts when its local pairing goes, so that is last."""
+    gateway = state_folder("gateway")
+    for path in (*admissions(), identity_path(), state_folder("inner") / "token", *gateway.glob("local-*")):
+        path.unlink(missing_ok=True)
+
+
+def _admission(token: str) -> Path:
+    return state_folder("gateway") / f"client-{hashlib.sha256(token.encode()).hexdigest()}"
 
 
 def identity_path() -> Path:

@@ -1,10 +1,9 @@
 """What every service has: a guarded server, health, reflection, metrics and a clean shutdown."""
 
 import asyncio
-import hmac
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,12 +15,14 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from jigless.errors import JiglessError
-from jigless.pairing import bearer
 from jigless.wire import GRPC_OPTIONS
+from jigless_services import watchdog
+from jigless_services.credentials import is_inner
 from jigless_services.streams import Peer
 
 _GRACE_SECONDS = 2.0
-_OPEN_TO_ALL = (health.SERVICE_NAME, reflection.SERVICE_NAME)
+Admits = Callable[[str], bool]  # of a token
+REFUSAL = "the token is missing, wrong or revoked; see `jigless pair`"
 
 
 @dataclass(frozen=True)
@@ -48,41 +49,42 @@ def address_of(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def is_authorised(header: str, tokens: Sequence[str]) -> bool:
-    return header.isascii() and any(hmac.compare_digest(header, bearer(token)[0][1]) for token in tokens)
+def is_authorised(headers: Iterable[tuple[str, Any]], admits: Admits) -> bool:
+    shown = next((value for name, value in headers if name.lower() == "authorization"), "")
+    return shown.isascii() and shown.startswith("Bearer ") and admits(shown.removeprefix("Bearer "))
 
 
 class _Guard(grpc.aio.ServerInterceptor):
-    def __init__(self, tokens: Sequence[str]) -> None:
-        self._tokens = tokens
+    """Refuses a call before any of its messages is read."""
+
+    def __init__(self, admits: Admits) -> None:
+        self._admits = admits
 
     async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
-        shown = dict(handler_call_details.invocation_metadata).get("authorization", "")
-        service = handler_call_details.method.rpartition("/")[0].removeprefix("/")
-        if service in _OPEN_TO_ALL or is_authorised(shown, self._tokens):
+        if is_authorised(handler_call_details.invocation_metadata, self._admits):
             return await continuation(handler_call_details)
         return grpc.stream_stream_rpc_method_handler(_refuse)
 
 
 async def _refuse(requests: object, context: Any) -> None:
-    await context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong; see `jigless pair`")
+    await context.abort(grpc.StatusCode.UNAUTHENTICATED, REFUSAL)
 
 
 async def host(
     place: Place,
     name: str,
     register: Callable[[grpc.aio.Server], None],
-    tokens: Sequence[str],
+    admits: Admits = is_inner,
     needs: Sequence[Peer] = (),
     tls: grpc.ServerCredentials | None = None,
-    listening: Callable[[], None] = lambda: None,
+    duty: Callable[[], Coroutine[Any, Any, object]] | None = None,
 ) -> None:
-    """Serves `jigless.v1.<name>` until a signal comes. It is healthy while all that it `needs` are."""
-    server = grpc.aio.server(interceptors=[_Guard(tokens)], options=[*GRPC_OPTIONS, ("grpc.so_reuseport", 0)])
+    """Serves `jigless.v1.<name>` until a signal comes or its `duty` ends. It is healthy while all it `needs` are."""
+    server = grpc.aio.server(interceptors=[_Guard(admits)], options=[*GRPC_OPTIONS, ("grpc.so_reuseport", 0)])
     full_name, checks = f"jigless.v1.{name}", health.aio.HealthServicer()
     register(server)
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    reflection.enable_server_reflection([full_name, *_OPEN_TO_ALL], server)
+    reflection.enable_server_reflection([full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     address = address_of(place.host, place.port)
     try:
         server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
@@ -105,8 +107,10 @@ async def host(
 
     serving = await check_health()
     await server.start()
-    listening()
+    on_duty = asyncio.create_task(duty() if duty else stop.wait())
+    on_duty.add_done_callback(lambda _: stop.set())
     while not stop.is_set():
+        watchdog.feed()
         with suppress(TimeoutError):
             await asyncio.wait_for(stop.wait(), 1.0 if serving else 0.1)
             break
@@ -115,3 +119,5 @@ async def host(
         loop.remove_reader(sys.stdin)
     await checks.enter_graceful_shutdown()
     await server.stop(_GRACE_SECONDS)
+    if not on_duty.cancel():
+        on_duty.result()

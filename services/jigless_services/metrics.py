@@ -1,6 +1,6 @@
 """What Prometheus scrapes. Each service is a process, and fills in those that concern it."""
 
-from prometheus_client import Counter, Gauge, Histogram
+from prometheus_client import Counter, Gauge, Histogram, Info
 
 _BUCKETS = (0.0005, 0.001, 0.002, 0.004, 0.006, 0.011, 0.016, 0.025, 0.04, 0.065, 0.1, 0.16, 0.25, 0.5, 1, 2.5, 10)
 
@@ -13,3 +13,6 @@ FRAMES_DROPPED = Counter("jigless_frames_dropped", "Frames overtaken while they 
 PARTS_TRACKED = Gauge("jigless_parts_tracked", "Parts in the latest frames of all open streams")
 VERDICTS = Counter("jigless_verdicts", "Verdicts of the camera that were recorded", ["verdict", "reason"])
 STREAMS = Gauge("jigless_streams", "Open streams")
+MODEL = Info("jigless_model", "The model in use")
+RECORD_FAILURES = Counter("jigless_record_failures", "Writes to the record that failed")
+RECORD_FREE_BYTES = Gauge("jigless_record_free_bytes", "Free space on the record's disk")

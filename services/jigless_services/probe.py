@@ -5,17 +5,27 @@ import sys
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from jigless.pairing import LOOPBACK, Pairing, local_pairing_path
+from jigless.errors import JiglessError
+from jigless.pairing import LOOPBACK, Pairing, bearer
+from jigless_services.credentials import inner_token
+
+
+def health(port: int) -> int | None:
+    """None if nothing answers."""
+    try:
+        service = Pairing.local(port)
+    except JiglessError:  # only a gateway leaves one
+        service = Pairing(1, f"{LOOPBACK}:{port}", inner_token())
+    with service.channel() as channel:
+        try:
+            check = health_pb2_grpc.HealthStub(channel).Check
+            return check(health_pb2.HealthCheckRequest(), timeout=3, metadata=bearer(service.token)).status
+        except grpc.RpcError:
+            return None
 
 
 def is_serving(port: int) -> bool:
-    is_gateway = local_pairing_path(port).exists()
-    with (Pairing.local(port) if is_gateway else Pairing(1, f"{LOOPBACK}:{port}", "")).channel() as channel:
-        try:
-            reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=3)
-        except grpc.RpcError:
-            return False
-    return bool(reply.status == health_pb2.HealthCheckResponse.SERVING)
+    return health(port) == health_pb2.HealthCheckResponse.SERVING
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
-from concurrent.futures import Executor
 from typing import Any, Generic, TypeVar
 
 import grpc
@@ -14,11 +13,13 @@ from jigless.pairing import bearer
 from jigless.v1 import types_pb2 as pb
 from jigless.wire import GRPC_OPTIONS
 from jigless_services.credentials import inner_token
+from jigless_services.logs import TRACE, TracedPool
 from jigless_services.metrics import REQUESTS
+from jigless_services.watchdog import watched
 
 log = logging.getLogger(__name__)
-Request = TypeVar("Request")
-Response = TypeVar("Response")
+Request = TypeVar("Request", bound=Any)
+Response = TypeVar("Response", bound=Any)
 ANSWER_SECONDS = 30.0
 
 
@@ -65,19 +66,34 @@ async def fault_of(work: Awaitable[object]) -> pb.Fault | None:
     return None
 
 
-def count_outcome(fault: pb.Fault | None) -> None:
-    REQUESTS.labels(pb.FaultKind.Name(fault.kind).removeprefix("FAULT_KIND_").lower() if fault else "ok").inc()
+class Outcomes:
+    """Counts one stream's results, and logs a fault when it begins rather than for every frame."""
+
+    def __init__(self) -> None:
+        self._last = ""
+        for outcome in ("ok", "bad_frame", "unavailable"):
+            REQUESTS.labels(outcome)  # a counter that is born at 1 shows no increase
+
+    def note(self, fault: pb.Fault | None) -> None:
+        REQUESTS.labels(pb.FaultKind.Name(fault.kind).removeprefix("FAULT_KIND_").lower() if fault else "ok").inc()
+        if fault and fault.message != self._last:
+            log.warning("%s", fault.message)
+        elif self._last and not fault:
+            log.info("frames have results again")
+        self._last = fault.message if fault else ""
 
 
 async def answer_each(
     requests: AsyncIterator[Request],
     answer: Callable[[Request], Response],
     kind: Callable[..., Response],
-    pool: Executor,
+    pool: TracedPool,
 ) -> AsyncIterator[Response]:
+    outcomes, answer = Outcomes(), watched()(answer)
     async for request in requests:
+        TRACE.set(request.trace)
         work = asyncio.get_running_loop().run_in_executor(pool, answer, request)
-        count_outcome(fault := await fault_of(work))
+        outcomes.note(fault := await fault_of(work))
         yield kind(fault=fault) if fault else work.result()
 
 
@@ -86,7 +102,6 @@ class Peer:
 
     def __init__(self, name: str, address: str) -> None:
         self.name, self.channel = name, grpc.aio.insecure_channel(address, GRPC_OPTIONS)
-        self.metadata = bearer(inner_token())
 
     async def is_serving(self) -> bool:
         return await self._health() == health_pb2.HealthCheckResponse.SERVING
@@ -96,7 +111,8 @@ class Peer:
 
     async def _health(self) -> int | None:
         try:
-            reply = await health_pb2_grpc.HealthStub(self.channel).Check(health_pb2.HealthCheckRequest(), timeout=5)
+            check = health_pb2_grpc.HealthStub(self.channel).Check
+            reply = await check(health_pb2.HealthCheckRequest(), timeout=5, metadata=bearer(inner_token()))
         except grpc.RpcError:
             return None
         return reply.status
@@ -110,9 +126,10 @@ class Link(Generic[Request, Response]):
         self._call: Any = None
 
     async def ask(self, request: Request) -> Response:
+        request.trace = TRACE.get()
         async with self._turn:
             if self._call is None or self._call.done():
-                self._call = self._method(metadata=self._peer.metadata)
+                self._call = self._method(metadata=bearer(inner_token()))
             try:
                 async with asyncio.timeout(ANSWER_SECONDS):
                     await self._call.write(request)

@@ -1,8 +1,6 @@
 """Answers a view with boxes and features."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -10,39 +8,42 @@ import numpy as np
 from jigless.detection import Detector
 from jigless.errors import JiglessError
 from jigless.networks.device import best_device
-from jigless.networks.model import Manifest, Model
+from jigless.networks.model import Model
 from jigless.resampling import MAX_VIEW_SIDE, VIEW_MULTIPLE
 from jigless.v1.detection_pb2 import DetectRequest, DetectResponse
 from jigless.v1.detection_pb2_grpc import add_DetectionServiceServicer_to_server
 from jigless.wire import read_image_message
 from jigless.workspace import Workspace
-from jigless_services.credentials import inner_token
 from jigless_services.hosting import Place, host
+from jigless_services.logs import TracedPool
 from jigless_services.metrics import STAGE_SECONDS
+from jigless_services.models import Latest
 from jigless_services.streams import Unavailable, answer_each
 
 
 class DetectionService:
     def __init__(self, workspace: Workspace) -> None:
-        self._identity = Manifest.read(workspace.model_folder).identity
-        self._detector = Detector(Model.load(workspace.model_folder).for_inference(best_device()))
-        self._pool = ThreadPoolExecutor(1)
+        self._folder, self._pool = workspace.model_folder, TracedPool(1)
+        self.model = Latest(workspace, self._load)
 
-    async def warm_up(self) -> None:
-        await asyncio.wrap_future(self._pool.submit(self._detector, np.zeros((128, 128, 3), np.uint8)))
+    def _load(self, identity: str) -> Detector:
+        detector = Detector(Model.load(self._folder).for_inference(best_device()))
+        self._pool.submit(detector, np.zeros((128, 128, 3), np.uint8)).result()  # so that no frame is its first
+        return detector
 
     async def Detect(self, requests: AsyncIterator[DetectRequest], context: object) -> AsyncIterator[DetectResponse]:
         async for response in answer_each(requests, self._answer, DetectResponse, self._pool):
             yield response
 
     def _answer(self, request: DetectRequest) -> DetectResponse:
-        if request.model != self._identity:
-            raise Unavailable("the detection and pose services hold different models; restart both")
+        identity, detector = self.model.held
+        if request.model != identity:
+            raise Unavailable("the detection and pose services hold different models, until both have the latest")
         view = read_image_message(request.view)
         if any(side % VIEW_MULTIPLE or side > MAX_VIEW_SIDE for side in view.shape[:2]):
             raise JiglessError(f"a view's sides are multiples of {VIEW_MULTIPLE}, up to {MAX_VIEW_SIDE}")
         with STAGE_SECONDS.labels("detector").time():
-            found = self._detector(view)
+            found = detector(view)
         return DetectResponse(
             boxes=found.boxes.ravel().tolist(),
             scores=found.scores.tolist(),
@@ -54,5 +55,5 @@ class DetectionService:
 
 async def run(place: Place) -> None:
     service = DetectionService(Workspace.open(place.workspace))
-    await service.warm_up()
-    await host(place, "DetectionService", partial(add_DetectionServiceServicer_to_server, service), [inner_token()])
+    register = partial(add_DetectionServiceServicer_to_server, service)
+    await host(place, "DetectionService", register, duty=service.model.follow)

@@ -20,7 +20,7 @@ from jigless.procedure.runs import Run
 from jigless.v1 import gateway_pb2 as pb
 from jigless_services.credentials import identity_path
 from jigless_services.gateway.stations import Stations
-from jigless_services.hosting import address_of, is_authorised
+from jigless_services.hosting import Admits, address_of, is_authorised
 from jigless_services.streams import Peer
 
 _PAGE = Path(__file__).with_name("page")
@@ -39,8 +39,8 @@ Control = Callable[[pb.ControlRequest], Awaitable[pb.ControlResponse]]
 
 
 class Console:
-    def __init__(self, stations: Stations, control: Control, peers: Sequence[Peer], tokens: Sequence[str]) -> None:
-        self._stations, self._control, self._peers, self._tokens = stations, control, peers, tokens
+    def __init__(self, stations: Stations, control: Control, peers: Sequence[Peer], admits: Admits) -> None:
+        self._stations, self._control, self._peers, self._admits = stations, control, peers, admits
 
     @asynccontextmanager
     async def serving(self, host: str, port: int, with_tls: bool) -> AsyncIterator[None]:
@@ -70,13 +70,13 @@ class Console:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Any) -> web.StreamResponse:
-        if request.path in _FILES or is_authorised(request.headers.get("Authorization", ""), self._tokens):
+        if request.path in _FILES or is_authorised(request.headers.items(), self._admits):
             try:
                 response = await handler(request)
             except (JiglessError, json_format.ParseError, UnicodeError) as error:
                 response = web.Response(status=400, text=str(error))
         else:
-            response = web.Response(status=401, text="the token is missing or wrong; see `jigless console`")
+            response = web.Response(status=401, text="the token is missing, wrong or revoked; see `jigless console`")
         response.headers.update(_HEADERS)
         return response
 

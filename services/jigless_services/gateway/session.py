@@ -1,5 +1,6 @@
 """Carries one client's frames through pose and overlay. The two work at once, each on its newest frame."""
 
+import secrets
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
@@ -15,9 +16,11 @@ from jigless.v1.overlay_pb2 import AnnotateRequest, AnnotateResponse
 from jigless.v1.overlay_pb2_grpc import OverlayServiceStub
 from jigless.v1.pose_pb2 import LocateRequest, LocateResponse
 from jigless.v1.pose_pb2_grpc import PoseServiceStub
+from jigless.wire import STALE_SECONDS, TOO_LATE
 from jigless_services.gateway.stations import Glimpse, Station, Stations
+from jigless_services.logs import TRACE
 from jigless_services.metrics import FRAME_SECONDS, FRAMES_DROPPED, STAGE_SECONDS, VERDICTS
-from jigless_services.streams import Link, Peer, Unavailable, count_outcome, fault_of, newest
+from jigless_services.streams import Link, Outcomes, Peer, Unavailable, fault_of, newest
 
 _WATCHED_PERIOD = 1 / 15  # seconds between the pictures that are drawn for the console alone
 
@@ -29,6 +32,7 @@ def overlay_link(peer: Peer) -> Link[AnnotateRequest, AnnotateResponse]:
 @dataclass
 class _Job:
     request: StreamRequest
+    trace: str
     response: StreamResponse = field(default_factory=StreamResponse)
     drawing: AnnotateRequest = field(default_factory=AnnotateRequest)
     station: Station | None = None
@@ -42,13 +46,16 @@ class Session:
         self._overlay, self._stations = overlay_link(overlay), stations
         self._station: Station | None = None
         self._dropped, self._shown_at = 0, 0.0
+        self._name, self._outcomes, self._latest_arrival = secrets.token_hex(3), Outcomes(), 0.0
 
     async def results(self, requests: AsyncIterator[StreamRequest]) -> AsyncGenerator[StreamResponse, None]:
-        located = self._stage("pose", self._locate, (_Job(request) async for request in requests))
+        located = self._stage("pose", self._locate, (self._job(request) async for request in requests))
         async for job in self._stage("overlay", self._annotate, located):
+            if not job.fault and self._is_stale(job):
+                job.fault = pb.Fault(kind=pb.FAULT_KIND_UNAVAILABLE, message=TOO_LATE)
             frame, response = job.request.frame, StreamResponse(fault=job.fault) if job.fault else job.response
             response.frame_id, response.capture_time_ns = frame.id, frame.capture_time_ns
-            response.world_from_camera.extend(frame.world_from_camera)
+            response.world_from_camera.extend(frame.world_from_camera[:16])
             response.frames_dropped = self._dropped
             if station := job.station:
                 finding = response.finding if response.HasField("finding") else None
@@ -57,7 +64,7 @@ class Session:
                     response.run.CopyFrom(status)
             response.stage_seconds["gateway"] = seconds = time.perf_counter() - job.arrived
             FRAME_SECONDS.observe(seconds)
-            count_outcome(job.fault)
+            self._outcomes.note(job.fault)
             yield response
 
     def close(self) -> None:
@@ -65,6 +72,15 @@ class Session:
         self._overlay.close()
         if self._station:
             self._station.release(self)
+
+    def _job(self, request: StreamRequest) -> _Job:
+        job = _Job(request, f"{self._name}/{request.frame.id}")
+        self._latest_arrival = job.arrived
+        return job
+
+    def _is_stale(self, job: _Job) -> bool:
+        is_overtaken = job.arrived < self._latest_arrival and not job.request.frame.stands_alone
+        return is_overtaken and time.perf_counter() - job.arrived > STALE_SECONDS
 
     async def _stage(
         self, name: str, work: Callable[[_Job], Awaitable[bool]], jobs: AsyncIterator[_Job]
@@ -84,11 +100,14 @@ class Session:
         FRAMES_DROPPED.labels(name)  # so that it is scraped as zero
         async with aclosing(newest(jobs, dropped)) as latest:
             async for job in latest:
+                TRACE.set(job.trace)
                 job.fault = job.fault or await fault_of(timed(job))
                 yield job
 
     async def _locate(self, job: _Job) -> bool:
         frame, response = job.request.frame, job.response
+        if job.request.overlay not in gateway_pb2.Overlay.values():
+            raise JiglessError(f"the overlay {job.request.overlay} is unknown")
         job.station = station = self._claimed(job.request.station)
         run = station.run if station and station.run and not station.run.is_over and not frame.stands_alone else None
         if run and run.heading.procedure_version != self._stations.version:
@@ -115,18 +134,17 @@ class Session:
             (evidence := _with_frame(job)).panel.extend(station.panel(finding))
             drawn = await self._overlay.ask(evidence)
             async with station.turn:
-                if station.run is run and run.task == task and run.is_news(finding):
+                if station.run is run and run.task == task and run.is_news(finding) and not self._is_stale(job):
                     await station.record(partial(run.take, finding, drawn.annotated.data))
                     VERDICTS.labels(run.events[-1].kind, run.events[-1].reason).inc()
-                    station.passed_at = time.monotonic()
+                    if finding.verdict == procedure_pb2.VERDICT_PASS:
+                        station.passed_at = time.monotonic()
                     return True
         is_running = run.status.state == procedure_pb2.RUN_STATE_RUNNING
         return finding.verdict != procedure_pb2.VERDICT_PASS and run.task == task and is_running
 
     async def _annotate(self, job: _Job) -> bool:
         overlay, station = job.request.overlay, job.station
-        if overlay not in gateway_pb2.Overlay.values():
-            raise JiglessError(f"the overlay {overlay} is unknown")
         is_shown = bool(station and station.is_watched and time.monotonic() - self._shown_at > _WATCHED_PERIOD)
         if not (overlay or is_shown):
             return False

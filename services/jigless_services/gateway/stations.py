@@ -9,10 +9,11 @@ from dataclasses import dataclass
 
 from jigless.errors import JiglessError
 from jigless.procedure.records import RecordError, Records
-from jigless.procedure.runs import Run, typed
+from jigless.procedure.runs import Run, typed, word_of
 from jigless.v1 import gateway_pb2 as pb
 from jigless.v1 import procedure_pb2, types_pb2
 from jigless.workspace import Workspace
+from jigless_services.metrics import RECORD_FAILURES, VERDICTS
 from jigless_services.streams import Unavailable
 
 MAX_STATIONS = 200
@@ -39,6 +40,7 @@ class Station:
         self.name, self.run, self.turn = name, run, asyncio.Lock()
         self.glimpse: Glimpse | None = None
         self.picture, self.new_picture = b"", asyncio.Condition()
+        self.requests = 0  # of people, that are under way
         self._camera: object = None
         self._watched_at = self.passed_at = -math.inf
 
@@ -47,8 +49,8 @@ class Station:
         return self.glimpse if self.glimpse and time.monotonic() - self.glimpse.at < _LIVE_SECONDS else None
 
     @property
-    def has_camera(self) -> bool:
-        return self._camera is not None
+    def is_in_use(self) -> bool:
+        return self._camera is not None or self.requests > 0 or bool(self.run and not self.run.is_over)
 
     @property
     def is_watched(self) -> bool:
@@ -133,6 +135,7 @@ class Station:
         try:
             await asyncio.shield(writing)
         except RecordError as error:
+            RECORD_FAILURES.inc()
             raise Unavailable(str(error)) from error
         except asyncio.CancelledError:
             await asyncio.wait([writing])
@@ -143,6 +146,9 @@ class Stations:
     def __init__(self, workspace: Workspace, records: Records) -> None:
         self.records, self._procedure, self.version = records, workspace.procedure, workspace.procedure_version
         self._stations = {it.station: Station(it.station, Run(records, it)) for it in records.latest_of_each_station()}
+        VERDICTS.labels("pass", "")  # a counter that is born at 1 shows no increase
+        for reason in procedure_pb2.Reason.keys()[procedure_pb2.REASON_WRONG_PART : procedure_pb2.REASON_UNCALIBRATED]:
+            VERDICTS.labels("fail", word_of(reason))
 
     def get(self, name: str) -> Station | None:
         return self._stations.get(name)
@@ -150,9 +156,7 @@ class Stations:
     def named(self, name: str) -> Station:
         if (name := typed(name, "a station's name")) not in self._stations:
             if len(self._stations) >= MAX_STATIONS:  # those that are neither live nor in a run make room
-                self._stations = {
-                    it.name: it for it in self._stations.values() if it.has_camera or (it.run and not it.run.is_over)
-                }
+                self._stations = {it.name: it for it in self._stations.values() if it.is_in_use}
             if len(self._stations) >= MAX_STATIONS:
                 raise JiglessError(f"{MAX_STATIONS} stations are in use, which is the limit")
             self._stations[name] = Station(name)
@@ -170,8 +174,14 @@ class Stations:
     async def control(self, request: pb.ControlRequest, picture: bytes | None) -> pb.ControlResponse:
         """`picture` is the evidence for a confirmation or an override."""
         station = self.named(request.station)
-        async with station.turn:
-            await station.record(lambda: self._apply(station, request, picture))
+        station.requests += 1
+        try:
+            async with station.turn:
+                await station.record(lambda: self._apply(station, request, picture))
+        finally:
+            station.requests -= 1
+            if not (station.run or station.is_in_use):  # a refused request leaves no station in the console
+                del self._stations[station.name]
         assert station.run
         return pb.ControlResponse(run=station.run.status)
 

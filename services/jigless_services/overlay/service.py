@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from jigless.errors import JiglessError
@@ -14,8 +13,8 @@ from jigless.v1.overlay_pb2 import AnnotateRequest, AnnotateResponse
 from jigless.v1.overlay_pb2_grpc import add_OverlayServiceServicer_to_server
 from jigless.wire import jpeg_message, read_frame_message, read_sighting_message, read_transform
 from jigless.workspace import Workspace
-from jigless_services.credentials import inner_token
 from jigless_services.hosting import Place, host
+from jigless_services.logs import TracedPool
 from jigless_services.metrics import STAGE_SECONDS
 from jigless_services.streams import answer_each
 
@@ -23,7 +22,7 @@ from jigless_services.streams import answer_each
 class OverlayService:
     def __init__(self, workspace: Workspace) -> None:
         self._parts = {part.id: part for part in workspace.parts}
-        self._pool = ThreadPoolExecutor(1)  # one thread, so one OpenGL context
+        self._pool = TracedPool(1)  # one thread, so one OpenGL context
 
     async def warm_up(self) -> None:
         ahead = [
@@ -65,4 +64,4 @@ class OverlayService:
 async def run(place: Place) -> None:
     service = OverlayService(Workspace.open(place.workspace))
     await service.warm_up()
-    await host(place, "OverlayService", partial(add_OverlayServiceServicer_to_server, service), [inner_token()])
+    await host(place, "OverlayService", partial(add_OverlayServiceServicer_to_server, service))

@@ -38,9 +38,8 @@ function notify(text) {
   $("notice").hidden = !text;
 }
 
-async function api(path, body) {
-  const headers = { Authorization: `Bearer ${sessionStorage.token}` };
-  const reply = await fetch(`api/${path}`, body ? { headers, method: "POST", body: JSON.stringify(body) } : { headers });
+async function api(path, options) {
+  const reply = await fetch(`api/${path}`, { headers: { Authorization: `Bearer ${sessionStorage.token}` }, ...options });
   if (reply.status === 401) sessionStorage.removeItem("token");
   if (!reply.ok) throw new Error(await reply.text());
   return reply;
@@ -131,7 +130,8 @@ function drawStation(stations) {
 }
 
 async function followStations() {
-  const listed = (await (await api("stations")).json()).stations;
+  // A frozen gateway never refuses, and its last verdict must not stay on the screen.
+  const listed = (await (await api("stations", { signal: AbortSignal.timeout(3000) })).json()).stations;
   const stations = listed.length ? listed : [DEFAULT_STATION];
   station = stations.find((it) => it.name === chosenName) ?? stations.find((it) => it.isLive) ?? stations[0];
   chosenName = listed.length ? station.name : chosenName; // so that the controls never move to another bench by themselves
@@ -165,7 +165,8 @@ async function followVideo() {
 }
 
 function control(action, fields) {
-  return api("control", { station: station.name, action: `ACTION_${action}`, step: stepInHand, ...fields });
+  const request = { station: station.name, action: `ACTION_${action}`, step: stepInHand, ...fields };
+  return api("control", { method: "POST", body: JSON.stringify(request) });
 }
 
 function attempt(work) {

@@ -1,0 +1,42 @@
+"""A service's log: a line of JSON for each event, which names the frame that it concerns."""
+
+import json
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+TRACE = ContextVar("trace", default="")  # STREAM/FRAME; requests carry it from service to service
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, service: str) -> None:
+        super().__init__()
+        self._service = service
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "service": self._service,
+            "frame": TRACE.get(),
+            "message": record.getMessage(),
+            "traceback": record.exc_info and self.formatException(record.exc_info),
+        }
+        return json.dumps({name: value for name, value in fields.items() if value})
+
+
+def log_as(service: str) -> None:
+    (handler := logging.StreamHandler()).setFormatter(_Formatter(service))
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(True)
+
+
+class TracedPool(ThreadPoolExecutor):
+    """Its work keeps the trace of whoever submitted it."""
+
+    def submit(self, work: Callable[..., T], /, *arguments: Any, **options: Any) -> Future[T]:
+        return super().submit(copy_context().run, work, *arguments, **options)

@@ -1,0 +1,52 @@
+"""Keeps a service on its workspace's latest model."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from jigless.errors import JiglessError
+from jigless.networks.model import Manifest
+from jigless.workspace import Workspace
+from jigless_services.metrics import MODEL
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Latest(Generic[T]):
+    """`held` is a model's identity, and what `load` made of that model. The two are replaced as one."""
+
+    def __init__(self, workspace: Workspace, load: Callable[[str], T]) -> None:
+        self._workspace, self._load = workspace, load
+        self._hold(Manifest.read(workspace.model_folder))
+
+    async def follow(self) -> None:
+        """The old model serves until the new one is ready, and goes on if that one cannot be used."""
+        tried = None
+        while True:
+            await asyncio.sleep(1)
+            with suppress(OSError):  # a file went while they were listed
+                # Not the manifest alone: in a copied folder, it may arrive before its weights.
+                files = {(it, (s := it.stat()).st_size, s.st_mtime_ns) for it in self._workspace.model_folder.iterdir()}
+                if files != tried:
+                    tried = files
+                    await asyncio.to_thread(self._renew)
+
+    def _renew(self) -> None:
+        try:
+            if (manifest := Manifest.read(self._workspace.model_folder)).identity != self.held[0]:
+                manifest.config.classes(self._workspace.parts)
+                self._hold(manifest)
+                log.info("now serving the model %s", manifest.identity)
+        except Exception as error:  # such as too little memory for both
+            is_fault = not isinstance(error, JiglessError)
+            log.warning("the model %s stays in use: %s", self.held[0], error, exc_info=is_fault)
+
+    def _hold(self, manifest: Manifest) -> None:
+        loaded = self._load(manifest.identity)
+        if Manifest.read(self._workspace.model_folder).identity != manifest.identity:
+            raise JiglessError("the model was replaced while it was being loaded")
+        self.held = (manifest.identity, loaded)
+        MODEL.info({"model": manifest.identity})
