@@ -22,6 +22,7 @@ from rig import Photo, base_photo, demo_cluster, show
 from jigless import wire
 from jigless.camera import Camera
 from jigless.commands.options import AsJson
+from jigless.geometry import rigid
 from jigless.pairing import Pairing, bearer
 from jigless.rendering.film import Film
 from jigless.v1 import gateway_pb2
@@ -65,6 +66,10 @@ def _cameras(rng: Random) -> Iterator[Case]:
     yield "finite", lambda: camera(**{rng.choice(("fx", "fy", "cx", "cy", "xi")): rng.choice(_NOT_FINITE)})
     yield "finite", lambda: camera(distortion=[0] * rng.randrange(8) + [rng.choice(_NOT_FINITE)])
     yield "focal", lambda: camera(**{rng.choice(("fx", "fy")): rng.choice((0, -80, rng.random(), 1e300))})
+    yield (
+        "principal point",
+        lambda: camera(**{rng.choice(("cx", "cy")): rng.choice((-1, 1)) * 10 ** rng.uniform(7, 300)}),
+    )
     yield "limits", lambda: camera(width=rng.choice((0, 2**32 - 1)))
     yield "aspect ratio", lambda: camera(height=rng.randint(52, 900))
     yield "lens", lambda: camera(lens=rng.randint(3, 999))
@@ -107,6 +112,7 @@ def cases(rng: Random) -> list[Case]:
         ("no camera", lambda: rng.choice((StreamRequest(), frame(camera=None)))),
         ("rigid", lambda: frame(world_from_camera=_transform(rng))),
         ("rigid", lambda: partner(partner_from_camera=_transform(rng))),
+        ("shifts", lambda: frame(world_from_camera=rigid(None, (0, 10 ** rng.uniform(5, 300), 0)).ravel())),
         ("two bytes", lambda: frame(depth=pb.Depth(counts=bytes(rng.randrange(6144)), metres_per_count=0.001))),
         ("depth scale", lambda: frame(depth=scaled_depth())),
         ("overlay", lambda: StreamRequest(frame=frame().frame, overlay=rng.randint(3, 999))),

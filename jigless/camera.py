@@ -40,6 +40,8 @@ class Camera:
             raise JiglessError(f"the camera's focal lengths ({self.fx:g}, {self.fy:g}) are too small to be in pixels")
         if max(self.fx / self.fy, self.fy / self.fx) > 4 or self.fx > 1e6:
             raise JiglessError(f"the camera's focal lengths ({self.fx:g}, {self.fy:g}) are not plausible")
+        if max(map(abs, (self.cx, self.cy, *self.distortion))) > 1e6:
+            raise JiglessError("the camera's principal point or distortion is over a million, which is not plausible")
         if not 0 <= self.xi <= 10:
             raise JiglessError(f"the camera's xi is {self.xi:g}, outside 0 to 10")
         known = 8 if self.lens == "rational" else 4

@@ -18,7 +18,8 @@ MAX_BYTES = 8_000_000
 MAX_DEPTH = 32
 MAX_VALUES = 500_000
 _COMPLAINT = re.compile(r"(?s)(.*?)(?: - within `([^`]*)`)?(?: - at `(?:key` in `)?\$([^`]*)`)?")
-_LOOSE_NUMBER = re.compile(r"([-+]?(\d+\.|\.\d+)|\+\d+\.\d+)([eE][-+]?\d+)?")
+_UNSEEN = re.compile(r"(?m)^ *(\w+:|-)?\xa0")
+_LOOSE_NUMBER = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?")
 
 
 class _Loader(yaml.BaseLoader):
@@ -64,7 +65,7 @@ class _Loader(yaml.BaseLoader):
 
 
 def _with_strict_numbers(value: Any, kind: types.Type | None) -> Any:
-    """Respells 1. and .5 and +0.5 for msgspec, only where the schema wants a number."""
+    """Respells 1. and .5 and +05 for msgspec, only where the schema wants a number."""
     match value, kind:
         case str(), types.FloatType() | types.IntType() if _LOOSE_NUMBER.fullmatch(value):
             return repr(float(value))
@@ -99,6 +100,18 @@ class Mistake(ValueError):
 
 
 def parse_settings(text: str, schema: type[T], path: Path) -> T:
+    if not text.strip():
+        raise JiglessError(f"{path}: the file is empty")
+    try:
+        return _parsed(text, schema, path)
+    except JiglessError as error:
+        if unseen := _UNSEEN.search(text):  # the parser's own complaint is then about some later line
+            line = text.count("\n", 0, unseen.end()) + 1
+            raise JiglessError(f"{error}; line {line} has a no-break space where a plain one belongs") from error
+        raise
+
+
+def _parsed(text: str, schema: type[T], path: Path) -> T:
     try:
         if path.suffix.lower() == ".json":
             return msgspec.json.decode(text, type=schema, strict=False)

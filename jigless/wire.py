@@ -34,6 +34,7 @@ GRPC_OPTIONS = [
     ("grpc.http2.max_ping_strikes", 0),
     ("grpc.http2.max_pings_without_data", 0),
 ]
+_FARTHEST_M = 10_000
 _MOST_COEFFICIENTS = 14  # OpenCV's longest list
 _STATES: tuple[State, ...] = get_args(State)  # in the order of TrackState
 _RAW = {  # bytes per pixel of a row, and the conversion to RGB
@@ -89,6 +90,8 @@ def read_image_message(message: pb.Image) -> Array:
 def read_transform(numbers: Sequence[float], name: str) -> Array:
     if len(numbers) != 16 or not is_rigid(transform := np.reshape(numbers, (4, 4))):
         raise JiglessError(f"{name} must be a rigid transform: 16 numbers, row by row")
+    if np.abs(transform).max() > _FARTHEST_M:
+        raise JiglessError(f"{name} shifts by more than the limit of {_FARTHEST_M} m")
     return transform
 
 

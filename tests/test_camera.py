@@ -99,7 +99,10 @@ def test_written_cameras_read_back(camera, tmp_path):
         (ROS + "image_width: 320\n", "given twice"),
         (ROS.replace("plumb_bob", "double_sphere"), "double_sphere"),
         (ROS.replace("600., 0, 300, 0, 590.0, 2.6e+2, 0, 0, 1", "600, 0, 0, 0, 590, 0, 300, 260, 1"), "fx 0 cx"),
-        ("[" * 5000, "camera.yaml"),
+        ("[" * 5000, "limit of 32"),
+        (ROS.replace("image_height: ", "image_height:\xa0"), "line 2 has a no-break space"),
+        ("\n", "empty"),
+        (ROS.replace("0, 300,", "0, 3e99,"), "principal point"),
     ],
 )
 def test_bad_camera_files_name_the_cause(text, cause, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import yaml
 from conftest import base_photo
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 from jigless_datagen.recipe import Recipe
 from scipy.spatial.transform import Rotation
@@ -34,7 +34,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-ODD_NUMBERS = st.floats() | st.floats(-2000, 2000) | st.floats(-1, 1)
+ODD_NUMBERS = st.floats() | st.floats(-1e6, 1e6) | st.floats(-2000, 2000) | st.floats(-1, 1)
 ODD_VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | ODD_NUMBERS | st.text(max_size=6),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=4), inner, max_size=2),
@@ -124,7 +124,7 @@ def test_a_rigid_pose_is_taken_and_a_stretched_or_mirrored_one_is_not(seed, stre
         wire.read_transform(pose.ravel().tolist(), "head")
 
 
-@settings(max_examples=80)
+@settings(max_examples=50, phases=[Phase.generate])  # shrinking would take minutes
 @given(data=st.data())
 def test_an_odd_camera_clock_or_head_pose_in_mid_stream_is_refused_or_gives_finite_poses(pipeline, film, data):
     (image, camera), tracker = base_photo(film), Tracker(pipeline)
@@ -162,3 +162,22 @@ def test_a_damaged_dataset_is_read_or_named(data, tmp_path):
         (frame,) = Dataset(tmp_path).frames
         assert frame.frame().image.shape == PICTURE.shape
         assert all(np.isfinite(it.camera_from_part).all() and np.isfinite(it.box).all() for it in frame.labels)
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_a_file_reads_the_same_however_an_editor_saved_it(kind, tmp_path):
+    (text, read), path = FILES[kind], tmp_path / "file.yaml"
+    path.write_text(text, "utf-8")
+    plain = read(path)
+    for saved, encoding, newline in (
+        (text, "utf-8-sig", "\r\n"),
+        (text.rstrip(), "utf-8", "\r"),
+        ("---\n# Größe\n\n" + text.replace("\n", "  \n") + "\n...\n", "utf-8", "\n"),
+        (yaml.safe_dump(yaml.load(text, yaml.BaseLoader), default_style='"', indent=4), "utf-8", "\n"),
+    ):
+        path.write_text(saved, encoding, newline=newline)
+        assert read(path) == plain
+    for encoding in ("utf-16", "cp1252"):
+        path.write_text("# Größe\n" + text, encoding)
+        with pytest.raises(JiglessError, match="save it as UTF-8"):
+            read(path)

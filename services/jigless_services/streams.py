@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 Request = TypeVar("Request", bound=Any)
 Response = TypeVar("Response", bound=Any)
 ANSWER_SECONDS = 30.0
+UNFORESEEN = "a service failed on this frame; its log says why"
 
 
 class Unavailable(JiglessError):
@@ -62,7 +63,7 @@ async def fault_of(work: Awaitable[object]) -> pb.Fault | None:
         return pb.Fault(kind=kind, message=str(error))
     except Exception:
         log.exception("a frame failed")
-        return pb.Fault(kind=pb.FAULT_KIND_UNAVAILABLE, message="a service failed on this frame; its log says why")
+        return pb.Fault(kind=pb.FAULT_KIND_UNAVAILABLE, message=UNFORESEEN)
     return None
 
 

@@ -22,7 +22,7 @@ from jigless_services.hosting import Place, host
 from jigless_services.logs import TracedPool
 from jigless_services.metrics import PARTS_TRACKED, STAGE_SECONDS
 from jigless_services.models import Latest
-from jigless_services.streams import ANSWER_SECONDS, Link, Peer, Unavailable, answer_each
+from jigless_services.streams import ANSWER_SECONDS, UNFORESEEN, Link, Peer, Unavailable, answer_each
 
 
 class _Watch:
@@ -56,6 +56,8 @@ class PoseService:
             async for response in answer_each(requests, answer, LocateResponse, self._frames):
                 PARTS_TRACKED.inc(len(response.sightings) - tracked)
                 tracked = len(response.sightings)
+                if response.fault.message == UNFORESEEN:  # its tracks may be half updated, and fail every later frame
+                    watch_by.cache_clear()
                 yield response
         finally:
             PARTS_TRACKED.dec(tracked)
