@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import psutil
 import typer
 from jigless_services.cluster import JIGLESS, SERVICES
-from rig import base_photo, eventually, show
+from rig import base_photo, show
 
 from jigless.camera_files import write_camera
 from jigless.commands.options import AsJson
@@ -48,28 +48,33 @@ def make_network(stack: ExitStack) -> None:
         subprocess.run([*within(name), "ip", "-batch", "-"], input="\n".join(lines[name]), text=True, check=True)
 
 
+def await_health(check: list[str], runners: list[subprocess.Popen[bytes]]) -> None:
+    while subprocess.run(check, capture_output=True).returncode:
+        assert all(runner.poll() is None for runner in runners), "a service ended"
+        time.sleep(5)
+
+
 def stop(runner: subprocess.Popen[bytes]) -> None:
-    for process in psutil.Process(runner.pid).children(recursive=True)[-1:]:
-        process.terminate()
-    runner.wait(60)
+    if runner.poll() is None:  # the service is the last of buildah's descendants
+        psutil.Process(runner.pid).children(recursive=True)[-1].terminate()
+        runner.wait(60)
 
 
 def main(
     build_options: Annotated[list[str] | None, typer.Argument(help="For `buildah bud`, after `--`.")] = None,
+    built: Annotated[str | None, typer.Option(help="An image to run, instead of building one.")] = None,
     as_json: AsJson = False,
 ) -> None:
     compose = json.loads(output(_ROOT / ".tools/bin/docker-compose", "config", "--format=json"))["services"]
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory()))
-        dockerfile = compose["gateway"]["build"]["dockerfile"]
-        subprocess.run(
-            ["buildah", "bud", "-f", dockerfile, "-t", _PREFIX, *(build_options or ()), _ROOT],
-            stdout=2,
-            cwd=_ROOT,
-            check=True,
+        if not built:
+            options = ["-f", compose["gateway"]["build"]["dockerfile"], "-t", _PREFIX, *(build_options or ())]
+            subprocess.run(["buildah", "bud", *options, _ROOT], stdout=2, cwd=_ROOT, check=True)
+            stack.callback(output, "buildah", "rmi", _PREFIX)
+        stack.callback(
+            output, "buildah", "rm", container := output("buildah", "from", "--pull-never", built or _PREFIX)
         )
-        stack.callback(output, "buildah", "rmi", _PREFIX)
-        stack.callback(output, "buildah", "rm", container := output("buildah", "from", _PREFIX))
         root = output("buildah", "mount", container)
         config = json.loads(output("buildah", "inspect", container))["OCIv1"]["config"]
         report: dict[str, Any] = {"unpacked_mb": int(output("du", "-s", "-BMB", root).partition("MB")[0])}
@@ -80,7 +85,7 @@ def main(
         )
 
         def inside(name: str, *command: str) -> list[str]:
-            options = ["--cap-drop=ALL", f"--volume={scratch / 'hosts'}:/etc/hosts:ro"]
+            options = ["--cap-drop=ALL", "--no-hosts", f"--volume={scratch / 'hosts'}:/etc/hosts:ro"]
             options += [f"--env={key}={value}" for key, value in compose[name].get("environment", {}).items()]
             for volume in compose[name]["volumes"]:
                 if not (source := scratch / volume["source"]).exists():  # a new volume copies the image's folder
@@ -89,14 +94,12 @@ def main(
             user = compose[name].get("user", config["User"])
             return [*within(name), "buildah", "run", f"--user={user}", *options, container, "--", *command]
 
-        for name in reversed(SERVICES):
-            runner = subprocess.Popen(
-                inside(name, *config["Entrypoint"], *compose[name]["command"]), stdin=subprocess.DEVNULL
-            )
+        commands = [inside(name, *config["Entrypoint"], *compose[name]["command"]) for name in SERVICES]
+        runners = [subprocess.Popen(command, stdin=subprocess.DEVNULL) for command in commands]
+        for runner in runners:
             stack.callback(stop, runner)
-        for name in reversed(SERVICES):
-            check = inside(name, *compose[name]["healthcheck"]["test"][1:])
-            eventually(lambda check=check: time.sleep(5) or not subprocess.run(check).returncode, 600)
+        for name in SERVICES:
+            await_health(inside(name, *compose[name]["healthcheck"]["test"][1:]), runners)
 
         image, camera = base_photo(Film(Workspace.open("demo")))
         write_camera(scratch / "camera.yaml", camera)
