@@ -53,7 +53,7 @@ def wheel(tmp_path_factory):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_demo_catches_its_mistake_and_finishes(source, wheel, kit, tmp_path):
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
     done = installed(tmp_path, f"jigless[host] @ {url}", HOST)("demo", "--headless")
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
     out = tmp_path / "demo-output"

@@ -1,6 +1,7 @@
 """What every service has: a guarded server, health, reflection, metrics and a clean shutdown."""
 
 import asyncio
+import gc
 import signal
 import sys
 from collections.abc import Callable, Coroutine, Iterable, Sequence
@@ -105,6 +106,9 @@ async def host(
             await checks.set(service, status)
         return serving
 
+    # Python puts off a full collection in proportion to all that is loaded, and frames' garbage piles up meanwhile.
+    gc.freeze()
+    gc.collect()
     serving = await check_health()
     await server.start()
     on_duty = asyncio.create_task(duty() if duty else stop.wait())
