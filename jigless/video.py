@@ -8,8 +8,11 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-import av
+# Both wheels bundle X11's libraries, and with PyAV's loaded first, OpenCV's first window hangs.
 import cv2
+
+# isort: split
+import av
 
 from jigless.errors import JiglessError
 from jigless.geometry import Array
