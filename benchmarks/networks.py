@@ -6,24 +6,21 @@ import timeit
 import numpy as np
 import torch
 
-from jigless.networks.device import best_device, reduced_precision
+from jigless.networks.device import best_device
 from jigless.networks.model import PRESETS, Model, ModelConfig
+from jigless.networks.replay import Replayed
 from jigless.workspace import Workspace
 
 
-@torch.inference_mode()
-def milliseconds(preset: str, device: torch.device) -> float:
+def milliseconds(preset: str, device: torch.device) -> dict[str, float]:
     model = Model(ModelConfig.of(preset, 420, Workspace.open("demo").parts)).for_inference(device)
     image = torch.randint(256, (1, 480, 640, 3), dtype=torch.uint8, device=device)
     boxes = (300 * torch.rand(1, 8, 2, device=device)).repeat(1, 1, 2) + torch.tensor([0, 0, 90, 70], device=device)
-
-    def run() -> None:
-        with reduced_precision(device):
-            _, features, shapes = model.look(image)
-            model.poet(features, shapes, boxes)[-1].position.cpu()
-
-    return round(1000 * float(np.median(timeit.repeat(run, number=1, repeat=12)[3:])), 1)
+    both = Replayed(lambda image, boxes: model.poet(*model.look(image)[1:], boxes)[-1].position)
+    times = 12 if device.type == "cpu" and preset != "default" else 100
+    seconds = timeit.repeat(lambda: both(image, boxes).cpu(), number=1, repeat=times)[2:]
+    return dict(zip(("p50_ms", "p99_ms"), (1000 * np.percentile(seconds, (50, 99))).round(1).tolist(), strict=True))
 
 
 if __name__ == "__main__":
-    print(json.dumps({f"{preset}_ms": milliseconds(preset, best_device()) for preset in PRESETS}))
+    print(json.dumps({preset: milliseconds(preset, best_device()) for preset in PRESETS}))

@@ -3,6 +3,7 @@
 import json
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from shutil import copytree, ignore_patterns
 from tempfile import TemporaryDirectory
@@ -22,11 +23,12 @@ from jigless.camera import Camera
 from jigless.commands.options import AsJson
 from jigless.datasets import Dataset
 from jigless.frame import Frame, Sighting
-from jigless.networks.device import best_device, reduced_precision
+from jigless.networks.device import best_device
 from jigless.networks.model import Model, ModelConfig
+from jigless.networks.replay import Replayed
 from jigless.pipeline import Pipeline
 from jigless.rendering.depth_sensor import add_depth_noise
-from jigless.rgbd.voter import Election
+from jigless.rgbd.voter import Election, read_points
 from jigless.settings import read_settings
 from jigless.storage import cache_folder
 from jigless.workspace import Workspace
@@ -84,18 +86,13 @@ def speed(workspace, labelled):
     network = Model(ModelConfig.of("rgbd-published", 420, workspace.parts)).for_inference(device).dense
     inputs = [torch.tensor(it, device=device)[None] for it in (frame.image, frame.depth, 1066.0)]
 
-    @torch.inference_mode()
-    def published():
-        with reduced_precision(device):
-            features = network(*inputs).features[0]
-            return network.offsets(features, network.class_head(features)[:, :-1].argmax(1)).cpu()
-
+    published = Replayed(partial(read_points, network))
     return {
         "device": device.type,
         "light_points": Election(voter, frame).point_count,
         "light_to_poses": percentiles(lambda: voted(voter, frame), 30),
-        "published_points": len(published()),
-        "published_network": percentiles(published, 3),
+        "published_points": len(published(*inputs)[1]),
+        "published_network": percentiles(lambda: published(*inputs)[1].cpu(), 3 if device.type == "cpu" else 100),
     }
 
 

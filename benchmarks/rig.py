@@ -45,11 +45,11 @@ def base_photo(film: Film) -> Photo:
 
 
 @contextmanager
-def demo_cluster() -> Iterator[tuple[Cluster, Path]]:
+def demo_cluster(replicas: int = 1) -> Iterator[tuple[Cluster, Path]]:
     """With its record's path. The services' log is thrown away, since faults are the point."""
     with TemporaryDirectory() as scratch, Path(scratch, "log").open("w") as log_file:
         records = Path(scratch, "records.sqlite")
-        with Cluster("demo", records=records, log_file=log_file) as cluster:
+        with Cluster("demo", records=records, log_file=log_file, replicas=replicas) as cluster:
             yield cluster, records
 
 

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
 
 from jigless.geometry import Array
-from jigless.networks.device import reduced_precision
 from jigless.networks.model import Model
+from jigless.networks.replay import Replayed
 from jigless.networks.yolo import decode_boxes, flatten_outputs
 
 LEAST_SCORE = 0.05
-MAX_BOXES = 200
+MAX_BOXES, _MOST_PREDICTIONS = 200, 3000
 _SAME_BOX_IOU = 0.62  # whatever the class, since PoET reads that again
 
 
@@ -28,21 +30,25 @@ class Detections:
 Detect = Callable[[Array], Detections]
 
 
+def _look(model: Model, images: Tensor) -> tuple[Tensor, Tensor, list[int]]:
+    """The likeliest boxes with their scores [n, 5], and the features."""
+    outputs, features, shapes = model.look(images)
+    predictions, slots = flatten_outputs(outputs)[0], model.detector.slots(outputs)
+    odds, chosen = predictions[:, 4].topk(min(_MOST_PREDICTIONS, len(slots)))
+    boxes = decode_boxes(predictions[chosen], slots[chosen])
+    return torch.cat([boxes, odds.sigmoid()[:, None]], 1), features[0].half(), shapes
+
+
 class Detector:
     def __init__(self, model: Model) -> None:
-        self._model, self._device = model, model.detector.anchors.device
+        self._device, self._look = model.detector.anchors.device, Replayed(partial(_look, model))
 
-    @torch.inference_mode()
     def __call__(self, view: Array) -> Detections:
-        with reduced_precision(self._device):
-            outputs, features, shapes = self._model.look(torch.tensor(view, device=self._device)[None])
-        predictions = flatten_outputs(outputs)[0]
-        likely = (predictions[:, 4].sigmoid() > LEAST_SCORE).nonzero()[:, 0]
-        chosen = predictions[likely]
-        found = decode_boxes(chosen, self._model.detector.slots(outputs)[likely])
-        boxes, scores = found.cpu().numpy(), chosen[:, 4].sigmoid().cpu().numpy()
+        likeliest, features, shapes = self._look(torch.tensor(view, device=self._device)[None])
+        rows = likeliest.cpu().numpy()
+        boxes, scores = rows[(likely := rows[:, 4] > LEAST_SCORE), :4], rows[likely, 4]
         sized = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).tolist()
         survivors = cv2.dnn.NMSBoxes(sized, scores.tolist(), LEAST_SCORE, _SAME_BOX_IOU)
         kept = np.array(survivors[:MAX_BOXES], np.intp)
-        cells = features[0] if len(kept) else features[0, :0]
-        return Detections(boxes[kept], scores[kept], cells.half().cpu().numpy(), shapes)
+        cells = features if len(kept) else features[:0]
+        return Detections(boxes[kept], scores[kept], cells.cpu().numpy(), shapes)

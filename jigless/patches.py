@@ -13,7 +13,7 @@ from jigless.cad.lookalikes import Lookalikes
 from jigless.camera import Camera
 from jigless.geometry import Array, invert, rigid, rotation_to_ray
 from jigless.networks.crop import CELLS, CROP_MARGIN, CROP_SIZE, CropNetwork, Reading, patch_centres
-from jigless.networks.device import reduced_precision
+from jigless.networks.replay import Replayed, bucketed
 from jigless.parts import Part
 from jigless.resampling import pixel_map, remap
 from jigless.tracking.pyramid import Pyramid
@@ -29,7 +29,7 @@ class Patches:
         shows = reading.mask_logits > 0
         self._codes, self._cell = reading.codes[shows], CROP_SIZE / CELLS / camera.focal
         self._rays = camera.unproject(_CELL_CENTRES[shows.cpu().numpy()])
-        self._surface, self.poses = cache(self._read_surface), cache(self._solve)
+        self._surfaces, self._solved = dict[Part, tuple[Array, Array]](), dict[Part, Array]()
 
     def probability(self, part: Part) -> float:
         """That the box holds this part or one like it."""
@@ -37,6 +37,16 @@ class Patches:
 
     def confidence(self, part: Part) -> float:
         return float(self._surface(self._reader.lookalikes.stand_in(part).part)[1].sum() / (len(self._rays) + 10))
+
+    def poses(self, part: Part) -> Array:
+        if part not in self._solved:
+            self._solved[part] = self._solve(part)
+        return self._solved[part]
+
+    def _surface(self, part: Part) -> tuple[Array, Array]:
+        if part not in self._surfaces:
+            self._surfaces[part] = self._read_surface(part)
+        return self._surfaces[part]
 
     def _solve(self, part: Part) -> Array:
         """`camera_from_part` [n, 4, 4], by RANSAC: one pose, or none."""
@@ -86,6 +96,7 @@ class Patches:
 class PatchReader:
     def __init__(self, network: CropNetwork, parts: Sequence[Part], lookalikes: Lookalikes) -> None:
         self.network, self.parts, self.lookalikes = network, list(parts), lookalikes
+        self._read = Replayed(lambda crops: network(crops.permute(0, 3, 1, 2).float()))
         self.alike = lookalikes.table(parts)
 
     @torch.inference_mode()
@@ -96,9 +107,8 @@ class PatchReader:
             level = pyramid.level_for(camera.focal)
             pictures.append(remap(pyramid[level], pixel_map(pyramid.camera(level), camera)))
         crops: Tensor = torch.tensor(np.stack(pictures), device=self.network.patch_logits_of.device)
-        with reduced_precision(crops.device):
-            readings = self.network(crops.permute(0, 3, 1, 2).float())
-        return [Patches(self, camera, Reading(*rows)) for camera, *rows in zip(cameras, *readings, strict=True)]
+        readings = self._read(bucketed(crops))
+        return [Patches(self, camera, Reading(*rows)) for camera, *rows in zip(cameras, *readings, strict=False)]
 
 
 def _crop_camera(view: Camera, box: Array) -> Camera:

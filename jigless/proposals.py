@@ -13,7 +13,7 @@ from jigless.candidates import Candidate, Proposal, are_new, worth_trying
 from jigless.detection import Detect, Detections, Detector
 from jigless.geometry import Array, box_iou
 from jigless.networks.model import Model
-from jigless.networks.poet import Poet
+from jigless.networks.replay import Replayed, bucketed
 from jigless.networks.rotations import closeness, from_six, rotation_grid
 from jigless.networks.targets import Sightlines
 from jigless.parts import Part, Placement
@@ -32,18 +32,20 @@ _REGRESSION_SIGMA = np.radians(25)
 class ColourProposer:
     """For one frame."""
 
-    @torch.inference_mode()
-    def __init__(self, poet: Poet, reader: PatchReader, pyramid: Pyramid, view: Camera, detections: Detections) -> None:
-        self._poet, self._reader, self._pyramid, self.view, self._detections = poet, reader, pyramid, view, detections
-        features = torch.tensor(detections.features, device=poet.basis.device)[None].float()
-        self._memory = poet.encode(features, detections.shapes) if len(detections.features) else None
+    def __init__(self, networks: "ColourNetworks", pyramid: Pyramid, view: Camera, detections: Detections) -> None:
+        self._poet, self._reader, self._decode = networks.poet, networks.reader, networks.decode
+        self._pyramid, self.view, self._detections, self._shapes = pyramid, view, detections, tuple(detections.shapes)
+        features = torch.tensor(detections.features, device=self._poet.basis.device)[None].float()
+        self._memory = networks.encode(features, shapes=self._shapes) if len(detections.features) else None
 
     @torch.inference_mode()
     def candidates(self, hints: Sequence[Placement], with_boxes: bool) -> list[Candidate]:
         if self._memory is None or not (queries := _queries(self._detections, self.view, hints, with_boxes)):
             return []
         corners = np.array([query[0] for query in queries])
-        estimate = self._poet.decode(self._memory, self._detections.shapes, self._memory.new_tensor(corners)[None])[-1]
+        boxes = bucketed(self._poet.basis.new_tensor(corners))
+        padding = torch.arange(len(boxes), device=boxes.device) >= len(corners)
+        estimate = self._decode(self._memory, boxes[None], padding[None], shapes=self._shapes)
         rotation, position, class_logits = (output[0] for output in estimate)
         rough, rows = class_logits.softmax(1)[:, :-1].cpu().numpy(), list[int]()
         for row, (box, score, hint) in enumerate(queries):
@@ -97,21 +99,22 @@ class ColourNetworks:
     stage = "poet"
 
     def __init__(self, model: Model, parts: list[Part], lookalikes: Lookalikes, detect: Detect | None) -> None:
-        self._model, self._detect = model, detect or Detector(model)
-        self._reader = PatchReader(model.crop, parts, lookalikes)
+        self.poet, self._focal, self._detect = model.poet, model.config.focal, detect or Detector(model)
+        self.reader, self.encode = PatchReader(model.crop, parts, lookalikes), Replayed(model.poet.encode)
+        self.decode = Replayed(lambda memory, *boxes, shapes: model.poet.decode(memory, shapes, *boxes)[-1])
 
     def warm_up(self, pyramid: Pyramid) -> None:
-        poet, camera, box = self._model.poet, pyramid.frame.camera, np.array([[0, 0, 63, 63]], np.float32)
+        poet, camera, box = self.poet, pyramid.frame.camera, np.array([[0, 0, 63, 63]], np.float32)
         features = np.zeros((levels := len(poet.strides), poet.config.feature_width))
         detections = Detections(box, np.ones(1), features, [1, 1] * levels)
-        ColourProposer(poet, self._reader, pyramid, camera, detections).candidates([], with_boxes=True)
-        self._reader(pyramid, camera, box)
+        ColourProposer(self, pyramid, camera, detections).candidates([], with_boxes=True)
+        self.reader(pyramid, camera, box)
 
     def read(self, pyramid: Pyramid, timings: Timings, known: Sequence[Placement] = ()) -> ColourProposer:
         with timed(timings, "detect"):
-            image, view = network_view(pyramid.frame.image, pyramid.frame.camera, self._model.config.focal)
+            image, view = network_view(pyramid.frame.image, pyramid.frame.camera, self._focal)
             detections = self._detect(image)
         with timed(timings, self.stage):
             new = are_new(detections.boxes, known, view)
             detections = replace(detections, boxes=detections.boxes[new], scores=detections.scores[new])
-            return ColourProposer(self._model.poet, self._reader, pyramid, view, detections)
+            return ColourProposer(self, pyramid, view, detections)

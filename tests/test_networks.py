@@ -2,18 +2,23 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
+from torch.overrides import TorchFunctionMode
 
+from jigless import detection
 from jigless.camera import Camera
 from jigless.errors import JiglessError
 from jigless.geometry import rigid, rotation_angle, rotation_to_ray, transform_points
 from jigless.networks import device
 from jigless.networks import model as model_module
+from jigless.networks import poet as poet_module
 from jigless.networks.model import Model, ModelConfig
 from jigless.networks.poet import PUBLISHED, Poet, PoetConfig
+from jigless.networks.replay import Replayed
 from jigless.networks.rotations import from_six, rotation_grid
 from jigless.networks.targets import Sightlines
 from jigless.networks.yolo import SIZES, ScaledYolo
 from jigless.rendering.simulated_camera import XR4
+from jigless.rgbd.voter import read_points
 
 
 @pytest.mark.parametrize(
@@ -90,3 +95,45 @@ def test_a_gpu_that_torch_cannot_use_is_not_passed_over_in_silence(monkeypatch, 
         device.best_device()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert device.best_device().type == "cpu"
+
+
+class HostTraffic(TorchFunctionMode):
+    """Notes whatever a CUDA graph cannot hold. The meta device itself refuses to give a tensor's values."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **(options or {}))
+        if function in (torch.tensor, torch.as_tensor, torch.Tensor.new_tensor) or getattr(result, "is_cpu", False):
+            self.calls.append(function)
+        return result
+
+
+@pytest.mark.parametrize("preset", ["default", "published", "rgbd", "rgbd-published"])
+def test_what_is_replayed_on_a_gpu_never_touches_the_host(kit, preset, monkeypatch):
+    monkeypatch.setattr(
+        poet_module,
+        "deformable_attention",
+        lambda value, _, anchors, *rest: value[:, :1].expand(-1, anchors.shape[1], -1, -1),
+    )
+    with torch.device("meta"):
+        model = Model(ModelConfig.of(preset, 420, kit.parts)).eval()
+        image, boxes, padding = torch.empty(1, 96, 96, 3), torch.empty(1, 8, 4), torch.empty(1, 8, dtype=torch.bool)
+    with HostTraffic() as traffic, torch.no_grad():
+        if model.config.dense:
+            read_points(model.dense, image, image[..., 0], boxes[:, 0, 0])
+        else:
+            _, features, shapes = detection._look(model, image)
+            model.poet(features[None].float(), shapes, boxes, padding)
+            model.crop(image.permute(0, 3, 1, 2))
+    assert not traffic.calls
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_graph_gives_each_input_its_own_result():
+    layer = torch.nn.Linear(4, 4).cuda()
+    inputs = [torch.randn(count, 4, device="cuda") for count in (8, 8, 16, 8)]
+    for given, result in zip(inputs, list(map(Replayed(layer), inputs)), strict=True):
+        assert torch.allclose(result.float(), layer(given), atol=0.05)

@@ -75,7 +75,7 @@ def test_alignment_recovers_a_disturbed_pose(pipeline, bench_photo):
 def test_the_crop_network_alone_gives_a_rough_pose(pipeline, bench_photo, name):
     truth = next(truth for truth in bench_photo.truths if truth.part.name == name)
     part, view = truth.part, view_camera(CAMERA, 420.0)
-    (patches,) = pipeline._reader(
+    (patches,) = pipeline.networks.reader(
         Pyramid(Frame(bench_photo.image, CAMERA)), view, part.box(truth.camera_from_part, view)[None]
     )
     angle = min(part.pose_error(patches.poses(part)[0] @ it, truth.camera_from_part)[0] for it in part.confusable_turns)

@@ -1,11 +1,14 @@
 import json
 from dataclasses import replace
+from shutil import copytree
 
 import cv2
 import numpy as np
 import pytest
 import torch
-from conftest import assert_finds_all, errors_of, jigless, shoot
+from conftest import assert_finds_all, jigless, shoot
+from jigless_client.client import Client
+from jigless_services.cluster import Cluster
 from jigless_training.dense_objective import DenseObjective
 from jigless_training.objective import total
 from jigless_training.optimiser import Optimiser
@@ -14,9 +17,12 @@ from scipy.spatial.transform import Rotation
 
 from jigless.cad.lookalikes import Lookalikes
 from jigless.camera import Camera
+from jigless.camera_files import write_camera
+from jigless.depth_files import depth_beside, depth_path
 from jigless.errors import JiglessError
 from jigless.frame import Frame
 from jigless.geometry import direction, look_at, rigid, transform_points
+from jigless.images import write_image
 from jigless.mesh import Mesh
 from jigless.networks.dense import DenseTransformer
 from jigless.networks.model import Model, ModelConfig
@@ -135,3 +141,64 @@ def test_the_light_preset_overfits_a_few_frames(kit, film):
         found = max(Election(voter, frame).instances(), key=lambda it: len(it.points)).placement
         angle, distance = truth.part.pose_error(found.pose, truth.camera_from_part)
         assert found.part is truth.part and angle < np.radians(6) and distance < 0.004, (angle, distance)
+
+
+@pytest.fixture(scope="module")
+def with_depth(own_folders):
+    return Pipeline(Workspace.open("demo-rgbd"))
+
+
+@pytest.fixture(scope="module")
+def recording(bench_photo, tmp_path_factory):
+    """Three noisy frames, in tenths of a millimetre."""
+    folder, rng = tmp_path_factory.mktemp("recording"), np.random.default_rng(0)
+    for number in range(3):
+        counts = (1e4 * add_depth_noise(bench_photo.geometry.depth, CAMERA.focal, rng)).round().astype(np.uint16)
+        for kind, picture in (("rgb", bench_photo.image), ("depth", counts)):
+            (folder / kind).mkdir(exist_ok=True)
+            write_image(folder / kind / f"{number:06d}.png", picture)
+    write_camera(folder / "camera.yaml", CAMERA)
+    return folder
+
+
+def test_the_bundled_model_finds_the_kit_through_noise_and_holes(with_depth, bench_photo):
+    depth = add_depth_noise(bench_photo.geometry.depth, CAMERA.focal, np.random.default_rng(0))
+    assert_finds_all(with_depth.find(Frame(bench_photo.image, CAMERA, depth=depth), {}), bench_photo.truths)
+    assert with_depth.find(Frame(bench_photo.image, CAMERA, depth=0 * depth), {}) == []
+
+
+def test_a_frame_without_depth_is_refused_even_while_parts_are_tracked(with_depth, bench_photo):
+    tracker, frame = Tracker(with_depth), Frame(bench_photo.image, CAMERA, depth=bench_photo.geometry.depth)
+    assert tracker.step(frame, {})
+    with pytest.raises(JiglessError, match="has no depth"):
+        tracker.step(replace(frame, time=0.03, depth=None), {})
+
+
+def test_a_recording_gives_the_same_parts_through_predict_and_the_services(recording, bench_photo, tmp_path):
+    options = [f"--camera={recording / 'camera.yaml'}", "--depth-scale=0.1"]
+    predicted = json.loads(jigless("predict", "demo-rgbd", recording, *options).stdout.splitlines()[0])
+    with Cluster("demo-rgbd", records=tmp_path / "records.sqlite") as cluster:
+        port, results = cluster.ports["gateway"], tmp_path / "results.jsonl"
+        jigless("webcam", f"--source={recording}", f"--port={port}", f"--results={results}", "--every-frame", *options)
+        with Client(port) as client:
+            assert "has no depth" in client.ask(bench_photo.image, CAMERA).error
+    for row in (predicted, *map(json.loads, results.read_text().splitlines())):
+        assert sorted(it["name"] for it in row["parts"]) == sorted(it.part.name for it in bench_photo.truths)
+
+
+def test_depth_needs_its_unit_and_sixteen_bits(recording, tmp_path):
+    picture = copytree(recording, tmp_path / "copy") / "rgb/000000.png"
+    for scale, complaint in ((None, "unit is unknown"), (100, "m away")):
+        with pytest.raises(JiglessError, match=complaint):
+            depth_beside(picture, scale)
+    (tmp_path / "copy/scene_camera.json").write_text('{"0": {"depth_scale": 0.1, "cam_K": []}}', "utf-8-sig")
+    assert np.array_equal(depth_beside(picture), depth_beside(picture, 0.1))
+    write_image(depth_path(picture), np.full((CAMERA.height, CAMERA.width), 200, np.uint8))
+    with pytest.raises(JiglessError, match="16-bit"):
+        depth_beside(picture)
+
+
+def test_train_writes_a_model_for_depth(tmp_path):
+    jigless("train", "demo", "--preset=rgbd", "--variant=base", "--minutes=0.3", "--scenes=1", f"--out={tmp_path}")
+    model = Model.load(tmp_path)
+    assert model.config.dense.variant == "base" and model.dense.keypoints.abs().amax((1, 2)).min() > 0.2

@@ -166,11 +166,11 @@ def test_transfer_to_other_parts_with_half_frozen(copy, slow_clock):
 
 def test_dataset_frames_are_labelled_like_rendered_ones(bank, kit, tmp_path):
     jigless("generate", "demo", "--renderer", "fast", "--sequences", 4, "--out", tmp_path)
-    extra = dataset_bank([tmp_path], kit.parts, 420.0)
+    extra = dataset_bank([tmp_path], kit.parts, 420.0, False)
     assert len(extra) >= len(list(tmp_path.glob("train/*/rgb/*")))
     assert_patches_in_boxes(next(iter(Tiles(extra, kit.parts, 420.0, 8, 16, seed=1))))
     with pytest.raises(JiglessError, match="never trained on"):
-        dataset_bank([tmp_path / "test"], kit.parts, 420.0)
+        dataset_bank([tmp_path / "test"], kit.parts, 420.0, False)
 
 
 def test_two_processes_train_one_model_from_the_command_line(bank, copy):

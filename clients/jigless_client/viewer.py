@@ -16,6 +16,7 @@ import cv2
 import numpy as np
 
 from jigless.camera import Camera
+from jigless.depth_files import DepthRecording
 from jigless.errors import JiglessError
 from jigless.geometry import Array
 from jigless.overlay.drawing import draw_caption, draw_primitives
@@ -28,6 +29,7 @@ log = logging.getLogger(__name__)
 _TITLE = "Jigless"
 _GUESSED_FIELD_OF_VIEW = np.radians(65)
 _KEPT_PICTURES = 64
+Source = VideoSource | DepthRecording
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,16 @@ class Outputs:
 
 
 class _Feeder:
-    def __init__(self, client: Client, source: VideoSource, camera: Camera | None, every_frame: bool) -> None:
+    def __init__(self, client: Client, source: Source, camera: Camera | None, every_frame: bool) -> None:
         self._client, self._source, self._camera, self._every_frame = client, source, camera, every_frame
         self.stop, self.answered = threading.Event(), threading.Semaphore(1)
         self.sent: dict[int, tuple[Array, Camera]] = {}
 
     def run(self) -> None:
-        started = time.monotonic()
+        started, source = time.monotonic(), self._source
+        frames = iter(source) if isinstance(source, DepthRecording) else ((*it, None) for it in source)
         try:
-            for frame_id, (seconds, image) in enumerate(self._source):
+            for frame_id, (seconds, image, depth) in enumerate(frames):
                 if self._every_frame:
                     self.answered.acquire()
                 paced = self._source.is_recording and not self._every_frame
@@ -57,7 +60,7 @@ class _Feeder:
                 camera = self._camera.resized(width, height) if self._camera else guess
                 self.sent[frame_id] = (image, camera)
                 self.sent.pop(frame_id - _KEPT_PICTURES, None)
-                self._client.send(image, camera, seconds, lens_is_guessed=self._camera is None)
+                self._client.send(image, camera, seconds, depth=depth, lens_is_guessed=self._camera is None)
         finally:
             self._client.finish()
 
@@ -66,7 +69,7 @@ class _Feeder:
         self.answered.release()
 
 
-def watch(client: Client, source: VideoSource, camera: Camera | None, every_frame: bool, outputs: Outputs) -> None:
+def watch(client: Client, source: Source, camera: Camera | None, every_frame: bool, outputs: Outputs) -> None:
     if camera is None:
         log.warning(
             "no --camera: the lens is guessed, so distances are wrong by as much as the guess is, and no step can pass"

@@ -5,13 +5,16 @@ from typing import Annotated, Literal
 
 import typer
 
-from jigless.commands.options import DEFAULT_PORT, DEFAULT_STATION, OwnPort, PairingFile, has_screen
+from jigless.commands.options import DEFAULT_PORT, DEFAULT_STATION, DepthScale, OwnPort, PairingFile, has_screen
 from jigless.errors import JiglessError
 
 
 def webcam(
-    source: Annotated[str, typer.Option(metavar="DEVICE|FILE|URL", help="Where the pictures come from.")] = "0",
+    source: Annotated[
+        str, typer.Option(metavar="DEVICE|FILE|URL|FOLDER", help="A camera, a video, or recorded RGB-D.")
+    ] = "0",
     camera: Annotated[Path | None, typer.Option(help="The camera's calibration file.", show_default="a guess")] = None,
+    depth_scale: DepthScale = None,
     pairing: PairingFile = None,
     port: OwnPort = DEFAULT_PORT,
     station: Annotated[
@@ -36,6 +39,7 @@ def webcam(
     Keys: S starts a run, Space confirms, B goes back, P pauses, O overrides, A abandons; Q or Esc quits.
     """
     from jigless.camera_files import read_camera
+    from jigless.depth_files import DepthRecording
     from jigless.video import VideoSource
     from jigless_client.client import Client
     from jigless_client.viewer import Outputs, watch
@@ -47,7 +51,8 @@ def webcam(
     if len(set(named)) < len(named):
         raise JiglessError("one file is named twice, and would be overwritten")
     calibrated = read_camera(camera) if camera else None
-    video = VideoSource(source, (calibrated.width, calibrated.height) if calibrated else None)
+    size = (calibrated.width, calibrated.height) if calibrated else None
+    video = DepthRecording(Path(source), depth_scale) if Path(source).is_dir() else VideoSource(source, size)
     with Client(pairing or port, overlay, station) as client:
         if serial is not None:
             client.control("start", serial=serial, person=operator)

@@ -17,6 +17,10 @@ RecordsFile = Annotated[
 ]
 PairingFile = Annotated[Path | None, typer.Option(help="The file from `jigless pair`, for another machine.")]
 OwnPort = Annotated[int, typer.Option(help="The port of your own `jigless serve` on this machine.")]
+DepthScale = Annotated[
+    float | None,
+    typer.Option(metavar="MM", help="Millimetres per count of depth.", show_default="from scene_camera.json"),
+]
 DEFAULT_PORT = 7450
 DEFAULT_STATION = "bench"
 

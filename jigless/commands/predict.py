@@ -8,17 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jigless.commands.options import WorkspaceName
+from jigless.commands.options import DepthScale, WorkspaceName
 from jigless.errors import JiglessError
 
 if TYPE_CHECKING:
     from jigless.geometry import Array
 
 log = logging.getLogger(__name__)
-DepthScale = Annotated[
-    float | None,
-    typer.Option(metavar="MM", help="Millimetres per count of depth.", show_default="from scene_camera.json"),
-]
 
 
 def predict(

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad, relu, scaled_dot_product_attention
 
 from jigless.networks.blocks import Conv, perceptron
+from jigless.networks.device import filled
 from jigless.networks.point_grid import Cloud, Grid, at_pixels, nearest, pooled, relative_metres
 from jigless.networks.randla import PointBlock
 from jigless.networks.resnet import ResNet
@@ -184,7 +185,7 @@ class DenseTransformer(nn.Module):
             points = self.point_ups[stage](torch.cat([above, point_skips[own]], 1))
 
         spots = grids[0].places[..., :2] * focals.float()[:, None, None, None]
-        spots = (2 * spots + 1) / spots.new_tensor(distances.shape[:0:-1]) - 1
+        spots = (2 * spots + 1) / filled(distances.shape[:0:-1], spots.device) - 1
         own_pixels = grid_sample(pixels.float(), spots, padding_mode="border", align_corners=False).to(points.dtype)
         x = self.join(fused := torch.cat([points, own_pixels], 1).permute(0, 2, 3, 1))
         for layer in self.transformer:

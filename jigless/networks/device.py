@@ -1,9 +1,11 @@
 """Where the networks run, and in which precision."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from jigless.errors import JiglessError
 
@@ -24,4 +26,9 @@ def best_device() -> torch.device:
 def reduced_precision(device: torch.device) -> torch.autocast:
     """bfloat16 where the hardware has it; emulated, it is slower than float32."""
     native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+    return torch.autocast(device.type, torch.bfloat16, enabled=native, cache_enabled=False)
+
+
+def filled(numbers: Iterable[float], device: torch.device) -> Tensor:
+    """Made on the device, since a CUDA graph cannot hold a copy from the host."""
+    return torch.stack([torch.full((), float(number), device=device) for number in numbers])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from jigless.networks.blocks import perceptron
+from jigless.networks.device import filled
 from jigless.networks.rotations import BASIS_SIZE, score_basis
 from jigless.ops.deformable_attention import deformable_attention
 
@@ -55,7 +57,7 @@ class DeformableAttention(nn.Module):
             start = (compass / compass.abs().amax(1, True))[:, None] * torch.arange(1, config.points + 1)[:, None]
         self.offsets.bias = nn.Parameter(start[:, None].expand(*self.layout, 2).flatten())
 
-    def forward(self, queries: Tensor, values: Tensor, shapes: list[int], anchors: Tensor) -> Tensor:
+    def forward(self, queries: Tensor, values: Tensor, shapes: Sequence[int], anchors: Tensor) -> Tensor:
         offsets = self.offsets(queries).unflatten(2, (*self.layout, 2))
         logits = self.logits(queries).unflatten(2, self.layout)
         gathered = deformable_attention(values.unflatten(2, (self.layout[0], -1)), shapes, anchors, offsets, logits)
@@ -80,7 +82,7 @@ class Layer(nn.Module):
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(3 if self.among_boxes else 2))
 
     def forward(
-        self, x: Tensor, place: Tensor, memory: Tensor, shapes: list[int], anchors: Tensor, padding: Tensor | None
+        self, x: Tensor, place: Tensor, memory: Tensor, shapes: Sequence[int], anchors: Tensor, padding: Tensor | None
     ) -> Tensor:
         if self.among_boxes:
             mixed = self.among_boxes(x + place, x + place, x, key_padding_mask=padding, need_weights=False)[0]
@@ -137,20 +139,22 @@ class Poet(nn.Module):
         return features, [side for level in maps for side in level.shape[2:]]
 
     def forward(
-        self, features: Tensor, shapes: list[int], boxes: Tensor, padding: Tensor | None = None
+        self, features: Tensor, shapes: Sequence[int], boxes: Tensor, padding: Tensor | None = None
     ) -> list[Estimate]:
         return self.decode(self.encode(features, shapes), shapes, boxes, padding)
 
-    def decode(self, memory: Tensor, shapes: list[int], boxes: Tensor, padding: Tensor | None = None) -> list[Estimate]:
+    def decode(
+        self, memory: Tensor, shapes: Sequence[int], boxes: Tensor, padding: Tensor | None = None
+    ) -> list[Estimate]:
         """One estimate per supervised layer, the best last, for corner boxes [batch, boxes, 4] in pixels."""
-        strides = boxes.new_tensor(self.strides)[:, None]
+        strides = filled(self.strides, boxes.device)[:, None]
         centre, size = (boxes[..., :2] + boxes[..., 2:]) / 2 + 0.5, (boxes[..., 2:] - boxes[..., :2]).clamp(min=1)
         cells = centre[:, :, None] / strides - 0.5
         if self.size_code:
             x = place = self.size_code((size / 64).log())
             unit = 0.1 * size[:, :, None] / strides
         else:
-            picture = boxes.new_tensor(shapes[1::-1]) * self.strides[0]
+            picture = filled(shapes[1::-1], boxes.device) * self.strides[0]
             octaves = 2.0 ** torch.arange(self.config.width // 8, device=boxes.device)
             x = place = _waves(torch.cat([centre / picture, size / picture], -1), octaves)
             unit = torch.ones_like(cells)
@@ -160,18 +164,18 @@ class Poet(nn.Module):
             states.append(x)
         return [head(state) for head, state in zip(self.heads, states[-len(self.heads) :], strict=True)]
 
-    def encode(self, features: Tensor, shapes: list[int]) -> Tensor:
+    def encode(self, features: Tensor, shapes: Sequence[int]) -> Tensor:
         memory = self.lift(features)
         if self.level_codes is None:
             return memory
         sizes = list(zip(shapes[1::2], shapes[::2], strict=True))
-        spots = [_lattice_of(columns, rows).to(memory.device) + 0.5 for columns, rows in sizes]
+        spots = [_lattice_of(columns, rows, memory.device) + 0.5 for columns, rows in sizes]
         bands = self.config.width // 4
         frequencies = 2 * math.pi / 10000 ** (torch.arange(bands, device=memory.device) / bands)
         place = torch.cat(
             [_waves(spot, frequencies) + code for spot, code in zip(spots, self.level_codes, strict=True)]
         )
-        cells = torch.cat(spots)[:, None] * place.new_tensor(sizes) - 0.5
+        cells = torch.cat(spots)[:, None] * filled(chain(*sizes), place.device).view(-1, 2) - 0.5
         anchors = torch.cat([cells, torch.ones_like(cells)], -1).expand(len(memory), -1, -1, -1)
         for layer in self.encoder:
             memory = layer(memory, place, memory, shapes, anchors, None)
@@ -183,9 +187,9 @@ def _waves(values: Tensor, frequencies: Tensor) -> Tensor:
     return torch.cat([phases.sin(), phases.cos()], -1).flatten(-2)
 
 
-def _lattice_of(columns: int, rows: int) -> Tensor:
+def _lattice_of(columns: int, rows: int, device: torch.device | None = None) -> Tensor:
     """The cell centres [rows * columns, 2] of a unit square round the origin, row by row."""
-    y, x = torch.meshgrid((torch.arange(rows) + 0.5) / rows, (torch.arange(columns) + 0.5) / columns, indexing="ij")
+    y, x = torch.meshgrid([(torch.arange(n, device=device) + 0.5) / n for n in (rows, columns)], indexing="ij")
     return torch.stack([x, y], -1).view(-1, 2) - 0.5
 
 

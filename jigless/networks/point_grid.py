@@ -4,7 +4,7 @@ A point's place is its stereographic pixel over the focal length, and the log of
 times the distance, are metres across and along the point's own line of sight, wherever it is in the picture.
 """
 
-from functools import lru_cache
+import math
 from typing import NamedTuple
 
 import torch
@@ -45,7 +45,7 @@ class Cloud:
         slopes, logs = at_pixels(slopes * self._focals[..., None] / 2, grid.pixels), grid.places[..., 2:]
         means = [self._mean_logs(side, 4).repeat_interleave(4, 2).repeat_interleave(4, 3)[:, 0] for side in (12, 36)]
         reliefs = (logs - at_pixels(torch.stack(means, -1), grid.pixels)) * logs.exp() * 4 / size
-        shape = [logs - torch.tensor(5 * size).log(), reliefs.tanh(), normalize(pad(slopes, (0, 1), value=1), dim=-1)]
+        shape = [logs - math.log(5 * size), reliefs.tanh(), normalize(pad(slopes, (0, 1), value=1), dim=-1)]
         return torch.cat(shape, -1) * (logs != _HOLE)
 
     def _mean_logs(self, side: int, stride: int) -> Tensor:
@@ -94,13 +94,12 @@ def _starts(picture: Tensor) -> Tensor:
     return torch.arange(len(picture), device=picture.device) * picture.shape[1] * picture.shape[2]
 
 
-@lru_cache(maxsize=256)
 def _windows(queries: torch.Size, among: torch.Size, count: int, device: torch.device) -> Tensor:
     side = int(count**0.5) + 1
-    down, across = (
-        (((torch.arange(own) + 0.5) * other / own - side / 2).round().long()[:, None] + torch.arange(side)).clamp(
-            0, other - 1
-        )
-        for own, other in zip(queries, among, strict=True)
-    )
-    return (down[:, None, :, None] * among[1] + across[None, :, None, :]).view(-1, side * side).to(device)
+
+    def spans(own: int, other: int) -> Tensor:
+        first = ((torch.arange(own, device=device) + 0.5) * other / own - side / 2).round().long()
+        return (first[:, None] + torch.arange(side, device=device)).clamp(0, other - 1)
+
+    down, across = map(spans, queries, among)
+    return (down[:, None, :, None] * among[1] + across[None, :, None, :]).view(-1, side * side)

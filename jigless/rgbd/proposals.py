@@ -1,7 +1,6 @@
 """DenseTransformer's instances as candidates for the search. Their depth points do what the crop network does."""
 
 from collections.abc import Sequence
-from functools import cache
 from itertools import compress
 
 import numpy as np
@@ -28,7 +27,7 @@ class _Points:
 
     def __init__(self, instance: Instance, beliefs: dict[Part, float], lookalikes: Lookalikes) -> None:
         self._instance, self._beliefs, self._lookalikes = instance, beliefs, lookalikes
-        self.settled = cache(self._settle)
+        self._settled = dict[Part, tuple[Array, Array]]()
 
     def probability(self, part: Part) -> float:
         return self._beliefs[part]
@@ -59,6 +58,11 @@ class _Points:
         ]
         likelihoods = log_softmax(logsumexp(np.concatenate(scores), 0).clip(-8)).astype(np.float32)
         return Proposal(part, self._beliefs[part], poses[0, :3, 3], np.eye(3), likelihoods)
+
+    def settled(self, part: Part) -> tuple[Array, Array]:
+        if part not in self._settled:
+            self._settled[part] = self._settle(part)
+        return self._settled[part]
 
     def _voted(self, part: Part) -> Array:
         own = Placement(self._instance.part, self._instance.poses @ rigid(None, -self._instance.part.centre))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,8 +11,10 @@ from torch import Tensor
 from jigless.cad.lookalikes import Lookalikes
 from jigless.frame import Frame
 from jigless.geometry import Array, rigid, rotation_to_ray
+from jigless.networks.dense import DenseTransformer, Points
 from jigless.networks.device import reduced_precision
 from jigless.networks.model import Model
+from jigless.networks.replay import Replayed
 from jigless.parts import Part, Placement
 from jigless.resampling import distance_view, network_view
 from jigless.rgbd.voting import Ballots, instances_of, poses_of, voters_of
@@ -34,11 +37,18 @@ class Instance:
         return Placement(self.part, self.poses[0] @ rigid(None, -self.part.centre))
 
 
+def read_points(network: DenseTransformer, *frame: Tensor) -> tuple[Points, Tensor]:
+    """With each point's probability of being each part."""
+    points = network(*frame)
+    return points, network.class_head(points.features[0]).float().softmax(1)[:, :-1]
+
+
 class Voter:
     def __init__(self, model: Model, parts: Sequence[Part], lookalikes: Lookalikes, farthest: float) -> None:
         self.network, self.parts, self.focal, self.farthest = model.dense, list(parts), model.config.focal, farthest
         self.alike = self.network.keypoints.new_tensor(lookalikes.table(parts))
         self.diameters = self.alike.new_tensor([part.mesh.diameter for part in parts])
+        self.read = Replayed(partial(read_points, model.dense))
 
 
 class Election:
@@ -47,13 +57,12 @@ class Election:
     @torch.inference_mode()
     def __init__(self, voter: Voter, frame: Frame) -> None:
         assert frame.depth is not None
-        self._voter, network, tensor = voter, voter.network, voter.alike.new_tensor
+        self._voter, tensor = voter, voter.alike.new_tensor
         image, self.view = network_view(frame.image, frame.camera, voter.focal)
         distances = distance_view(frame.depth, frame.camera, self.view)
         distances[distances > _BEYOND_WORK * voter.farthest] = 0
-        with reduced_precision(device := voter.alike.device):
-            points = network(torch.tensor(image, device=device)[None], tensor(distances)[None], tensor([voter.focal]))
-            probabilities = network.class_head(points.features[0]).float().softmax(1)[:, :-1]
+        picture = torch.tensor(image, device=voter.alike.device)
+        points, probabilities = voter.read(picture[None], tensor(distances)[None], tensor([voter.focal]))
         self.point_count, pixels = len(probabilities), points.pixels[0].cpu().numpy()
         kept = np.flatnonzero((probabilities.sum(1) > _LEAST_BELIEF).cpu().numpy() & (distances.flat[pixels] > 0))
         rays = self.view.unproject(np.stack(np.divmod(pixels[kept], self.view.width)[::-1], 1))

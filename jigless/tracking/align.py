@@ -56,7 +56,8 @@ def nearest_view(directions: Array, pose: Array) -> int:
     z = np.float32(pose[0, 2] * pose[0, 3] + pose[1, 2] * pose[1, 3] + pose[2, 2] * pose[2, 3])
     # The directions are sorted by height, so only a band of them can be nearest.
     count = len(directions)
-    middle, band = int((1 + z / np.sqrt(x * x + y * y + z * z)) * count / 2), int(1.5 * np.sqrt(count))
+    height, band = int((1 + z / np.sqrt(x * x + y * y + z * z)) * count / 2), int(1.5 * np.sqrt(count))
+    middle = min(max(height, 0), count)  # a pose that is not finite must not index beyond the table
     best, nearest = np.float32(1e9), 0
     for view in range(max(middle - band, 0), min(middle + band, count)):
         away = x * directions[view, 0] + y * directions[view, 1] + z * directions[view, 2]

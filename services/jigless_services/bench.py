@@ -55,7 +55,7 @@ def summarise(rows: list[dict[str, Any]]) -> dict[str, Any]:
         p50, p99 = np.percentile(values, (50, 99)).round(2).tolist()
         return {"p50_ms": p50, "p99_ms": p99, "frames": len(values)}
 
-    if failed := [row["error"] for row in rows if "error" in row]:
+    if failed := [row["error"] for row in rows[_WARM_UP_FRAMES:] if "error" in row]:
         raise JiglessError(f"{len(failed)} frames failed: {failed[0]}")
     if len(rows) < _WARM_UP_FRAMES + 2:
         raise JiglessError(f"only {len(rows)} frames came back, too few to time")

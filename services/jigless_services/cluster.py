@@ -38,13 +38,19 @@ class Cluster:
         console_port: int = 0,
         records: Path | None = None,
         log_file: IO[str] | None = None,
+        replicas: int = 1,
     ) -> None:
         self._workspace, self._host, self._records, self._log_file = workspace, host, records, log_file
-        spare = free_ports(2 * len(SERVICES) + 1)
+        names = [
+            *SERVICES,
+            *(f"{name}-{number}" for number in range(2, replicas + 1) for name in ("detection", "pose")),
+        ]
+        spare = free_ports(2 * len(names) + 1)
         self.console_port = console_port or spare[-1]
-        self.ports = dict(zip(SERVICES, [port or spare[0], *spare[1:4]], strict=True))
-        self.metrics_ports = {
-            name: metrics_port + n if metrics_port else spare[4 + n] for n, name in enumerate(SERVICES)
+        self.ports = dict(zip(names, [port or spare[0], *spare[1 : len(names)]], strict=True))
+        self.metrics_ports = {  # by default the console's port follows the first four
+            name: metrics_port + n + (n >= len(SERVICES)) if metrics_port else spare[len(names) + n]
+            for n, name in enumerate(names)
         }
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._answer_by: dict[str, float] = {}
@@ -57,14 +63,14 @@ class Cluster:
         local_pairing_path(port).unlink(missing_ok=True)  # its token may have been shown to whoever had the port since
         with ExitStack() as undo:
             undo.push(self)
-            for name in SERVICES:
+            for name in self.ports:
                 self._start(name)
-            while not is_serving(port):
+            while not all(map(is_serving, self.ports.values())):
                 if ended := self._ended():
                     raise JiglessError(f"the {ended[0]} service could not start")
                 time.sleep(0.1)
             undo.pop_all()
-        self._answer_by = dict.fromkeys(SERVICES, time.monotonic() + FROZEN_SECONDS)
+        self._answer_by = dict.fromkeys(self.ports, time.monotonic() + FROZEN_SECONDS)
         return self
 
     def __exit__(self, *raised: object) -> None:
@@ -97,10 +103,12 @@ class Cluster:
 
     def _start(self, name: str) -> None:
         options = [f"--port={self.ports[name]}", f"--metrics-port={self.metrics_ports[name]}", "--attached"]
-        options += [f"--peer={peer}={LOOPBACK}:{port}" for peer, port in self.ports.items()]
+        for peer in SERVICES:
+            replicas = (f"{LOOPBACK}:{port}" for it, port in self.ports.items() if it.startswith(peer))
+            options.append(f"--peer={peer}={','.join(replicas)}")
         options.append(f"--host={self._host if name == 'gateway' else LOOPBACK}")
         options += [f"--console-port={self.console_port}", *([f"--records={self._records}"] if self._records else [])]
-        command = [*JIGLESS, "service", *options, "--", name, self._workspace]
+        command = [*JIGLESS, "service", *options, "--", name.partition("-")[0], self._workspace]
         self.processes[name] = subprocess.Popen(
             command, stdin=subprocess.PIPE, stderr=self._log_file, start_new_session=True
         )

@@ -31,6 +31,9 @@ def serve(
     metrics_port: MetricsPort = None,
     console_port: ConsolePort = None,
     records: RecordsFile = None,
+    replicas: Annotated[
+        int, typer.Option(min=1, max=32, help="How many of detection and of pose, for many cameras.")
+    ] = 1,
 ) -> None:
     """Run the four services on this machine. Their metrics are on four ports in a row, on loopback."""
     from jigless.workspace import Workspace
@@ -41,7 +44,13 @@ def serve(
         signal.signal(number, lambda *_: sys.exit(0))
     host = "127.0.0.1" if host == "localhost" else host
     with Cluster(
-        workspace, host, port, metrics_port or port + 1, console_port or port + _CONSOLE_OFFSET, records
+        workspace,
+        host,
+        port,
+        metrics_port or port + 1,
+        console_port or port + _CONSOLE_OFFSET,
+        records,
+        replicas=replicas,
     ) as cluster:
         log.info("serving on %s:%d; `jigless console` opens the console, and Ctrl+C stops it", host, port)
         while True:
@@ -57,7 +66,9 @@ def service(
     host: Host = "127.0.0.1",
     metrics_port: MetricsPort = None,
     metrics_host: Annotated[str, typer.Option(help="Address for the metrics.")] = "127.0.0.1",
-    peer: Annotated[list[str] | None, typer.Option(metavar="NAME=HOST:PORT", help="Where another service is.")] = None,
+    peer: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=HOST:PORT[,…]", help="Where another service is.")
+    ] = None,
     console_port: ConsolePort = None,
     records: RecordsFile = None,
     attached: Annotated[bool, typer.Option(hidden=True)] = False,

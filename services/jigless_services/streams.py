@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import grpc
@@ -21,6 +23,8 @@ log = logging.getLogger(__name__)
 Request = TypeVar("Request", bound=Any)
 Response = TypeVar("Response", bound=Any)
 ANSWER_SECONDS = 30.0
+_USES_OF_A_LINK = 10
+_BALANCING = [("grpc.lb_policy_name", "round_robin"), ("grpc.dns_min_time_between_resolutions_ms", 2000)]
 UNFORESEEN = "a service failed on this frame; its log says why"
 
 
@@ -99,10 +103,12 @@ async def answer_each(
 
 
 class Peer:
-    """Another service."""
+    """Another service. If its address stands for several replicas, each new stream goes to the next of them."""
 
     def __init__(self, name: str, address: str) -> None:
-        self.name, self.channel = name, grpc.aio.insecure_channel(address, GRPC_OPTIONS)
+        target, options = f"ipv4:{address}" if "," in address else address, [*GRPC_OPTIONS, *_BALANCING]
+        # Checks have a channel of their own, or they would take the streams' turns.
+        self.name, (self.channel, self._checks) = name, (grpc.aio.insecure_channel(target, options) for _ in range(2))
 
     async def is_serving(self) -> bool:
         return await self._health() == health_pb2.HealthCheckResponse.SERVING
@@ -112,7 +118,8 @@ class Peer:
 
     async def _health(self) -> int | None:
         try:
-            check = health_pb2_grpc.HealthStub(self.channel).Check
+            check = health_pb2_grpc.HealthStub(self._checks).Check
+            self.channel.get_state(try_to_connect=True)  # so that every replica is known before the first stream
             reply = await check(health_pb2.HealthCheckRequest(), timeout=5, metadata=bearer(inner_token()))
         except grpc.RpcError:
             return None
@@ -153,3 +160,20 @@ class Link(Generic[Request, Response]):
         if self._call is not None:
             self._call.cancel()
             self._call = None
+
+
+class Links(Generic[Request, Response]):
+    """A link for each request that is in flight. Each is renewed now and then, which spreads them over the replicas."""
+
+    def __init__(self, peer: Peer, method: Callable[..., Any]) -> None:
+        self._new, self._idle = (
+            partial(Link[Request, Response], peer, method),
+            deque[tuple[Link[Request, Response], int]](),
+        )
+
+    async def ask(self, request: Request) -> Response:
+        link, uses = self._idle.popleft() if self._idle else (self._new(), 0)
+        try:
+            return await link.ask(request)
+        finally:
+            self._idle.append((link, uses + 1)) if uses + 1 < _USES_OF_A_LINK else link.close()

@@ -26,8 +26,10 @@ class DetectionService:
         self._folder, self._pool = workspace.model_folder, TracedPool(1)
         self.model = Latest(workspace, self._load)
 
-    def _load(self, identity: str) -> Detector:
-        detector = Detector(Model.load(self._folder).for_inference(best_device()))
+    def _load(self, identity: str) -> Detector | None:
+        if (model := Model.load(self._folder)).config.dense:  # the pose service runs all of an RGB-D model
+            return None
+        detector = Detector(model.for_inference(best_device()))
         self._pool.submit(detector, np.zeros((128, 128, 3), np.uint8)).result()  # so that no frame is its first
         return detector
 
@@ -37,7 +39,7 @@ class DetectionService:
 
     def _answer(self, request: DetectRequest) -> DetectResponse:
         identity, detector = self.model.held
-        if request.model != identity:
+        if request.model != identity or not detector:
             raise Unavailable("the detection and pose services hold different models, until both have the latest")
         view = read_image_message(request.view)
         if any(side % VIEW_MULTIPLE or side > MAX_VIEW_SIDE for side in view.shape[:2]):

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
+from jigless.cores import usable_cores
 from jigless.detection import Detections
 from jigless.geometry import Array
 from jigless.pipeline import Pipeline
@@ -22,7 +23,7 @@ from jigless_services.hosting import Place, host
 from jigless_services.logs import TracedPool
 from jigless_services.metrics import PARTS_TRACKED, STAGE_SECONDS
 from jigless_services.models import Latest
-from jigless_services.streams import ANSWER_SECONDS, UNFORESEEN, Link, Peer, Unavailable, answer_each
+from jigless_services.streams import ANSWER_SECONDS, UNFORESEEN, Links, Peer, Unavailable, answer_each
 
 
 class _Watch:
@@ -39,9 +40,11 @@ class _Watch:
 class PoseService:
     def __init__(self, workspace: Workspace, detection: Peer) -> None:
         self._loop = asyncio.get_running_loop()
-        self._detection = Link[DetectRequest, DetectResponse](detection, DetectionServiceStub(detection.channel).Detect)
+        self._detection = Links[DetectRequest, DetectResponse](
+            detection, DetectionServiceStub(detection.channel).Detect
+        )
         self._workspace, self._version = workspace, workspace.procedure_version
-        self._frames, self._acquisitions = TracedPool(), TracedPool(2)
+        self._frames, self._acquisitions = TracedPool(), TracedPool(max(usable_cores() // 2, 2))
         self.model = Latest(workspace, self._load)
 
     def _load(self, identity: str) -> Pipeline:
