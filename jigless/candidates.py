@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Protocol
 
 import numpy as np
@@ -45,7 +44,7 @@ class Proposal:
         """The likeliest distinct rotations in the camera's frame, each the local mean round a grid point."""
         order = np.argsort(-self.log_likelihoods)[:512]
         grid, weights = rotation_grid()[order].reshape(-1, 9), np.exp(self.log_likelihoods[order])
-        symmetries, free = _symmetric_turns(self.part), weights > 1e-3 * weights[0]
+        symmetries, free = self.part.equal_rotations, weights > 1e-3 * weights[0]
         means: list[Array] = []
         while len(means) < most and free.any():
             traces = (grid[free.argmax()].reshape(3, 3) @ symmetries).reshape(-1, 9) @ grid.T
@@ -73,11 +72,6 @@ class Candidate:
     @property
     def promise(self) -> float:
         return self.detector_score * self.proposals[0].probability
-
-
-@lru_cache(maxsize=256)
-def _symmetric_turns(part: Part) -> Array:
-    return part.symmetries.transforms(24)[:, :3, :3]
 
 
 def are_new(boxes: Array, known: Sequence[Placement], view: Camera) -> Array:

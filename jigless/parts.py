@@ -92,6 +92,11 @@ class Part:
         return Symmetries(self.symmetries.discrete).transforms()
 
     @cached_property
+    def equal_rotations(self) -> Array:
+        """Of its exact symmetries [n, 3, 3], with an axis sampled every 15°."""
+        return self.symmetries.transforms(24)[:, :3, :3]
+
+    @cached_property
     def confusable_turns(self) -> Array:
         """Its exact and near symmetries together [n, 4, 4], the identity first."""
         exact, near = self.symmetries, self.near_symmetries

@@ -179,6 +179,16 @@ def test_an_interval_reaches_farthest_where_it_is_widest(parts):
     assert deviation.sizes[1] == pytest.approx(1) and 4 < deviation.bounds(2)[1] < 4.3
 
 
+def test_a_disturbed_part_stays_in_the_task_across_a_restart_until_a_step_is_done(run, records):
+    run.take(finding("base"), b"jpeg")
+    run.confirm("glue", None, None)
+    (fault := finding("right", "FAIL", "DISTURBED")).other_step = "base"
+    run.take(fault, b"jpeg")
+    assert Run(records, run.heading).task.disturbed == ["base"]
+    run.take(finding("right"), b"jpeg")
+    assert not run.task.disturbed
+
+
 def test_a_run_is_the_sum_of_its_events(run, records):
     assert not run.is_news(finding("left")) and not run.is_news(finding("base", "FAIL", "MISSING"))
     run.take(finding("base"), b"jpeg")

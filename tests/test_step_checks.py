@@ -28,7 +28,7 @@ def moved(x=0, y=0, z=0, degrees=0, axis=(0, 0, 1)):
 def check(kit, pipeline, film):
     """Findings up to the first pass. `changes` move a step's part in its own frame, or put it in another's place."""
 
-    def findings(step, changes=None, azimuth=-1.2, sweep=0.8, extra=(), **options):
+    def findings(step, changes=None, azimuth=-1.2, sweep=0.8, extra=(), camera=CAMERA, disturbed=(), **options):
         names, changes = list(kit.placements), changes or {}
         ends, done = dict(zip(names, film.ends, strict=True)), names[: [*names, step].index(step)]
         poses = [
@@ -44,9 +44,9 @@ def check(kit, pipeline, film):
             eye = look_at(0.33 * direction(azimuth + sweep * seconds / 2, 0.75), (0, 0, 0.02))
             scene = film.staged(poses, eye)
             tracker.step(
-                Frame(shoot(replace(scene, bodies=[*scene.bodies, *extra]), CAMERA).image, CAMERA, seconds), {}
+                Frame(shoot(replace(scene, bodies=[*scene.bodies, *extra]), camera).image, camera, seconds), {}
             )
-            seen.append(inspector.look(tracker, pb.Task(passed=done), **options)[0])
+            seen.append(inspector.look(tracker, pb.Task(passed=done, disturbed=disturbed), **options)[0])
             if seen[-1].verdict == pb.VERDICT_PASS:
                 break
         return seen[-1]
@@ -101,6 +101,17 @@ def test_a_stray_part_in_a_later_place_holds_the_step_back(check):
 @pytest.mark.parametrize(("change", "azimuth"), [(moved(y=-5), 2.7), (moved(y=5), -0.6)])
 def test_a_mostly_hidden_part_is_not_excused_when_it_is_seen_to_have_moved(check, change, azimuth):
     assert check("deck", {"battery": change}, azimuth).verdict != pb.VERDICT_PASS
+
+
+def test_a_part_that_was_found_disturbed_is_not_excused_once_it_is_hidden(check):
+    gone = {"battery": AWAY}
+    assert "battery" in check("deck", gone, 2.7).message.partition("not checked again")[2]
+    assert check("deck", gone, 2.7, disturbed=["battery"]).verdict == pb.VERDICT_CANNOT_TELL
+
+
+def test_a_place_outside_the_picture_is_not_excused(check):
+    cut, changes = replace(CAMERA, width=320, cx=CAMERA.cx - 192), {"post_1": AWAY, "post_4": AWAY}
+    assert check("star_tracker", changes, -1.75, 0.5, camera=cut).verdict != pb.VERDICT_PASS
 
 
 def test_a_part_that_moves_during_a_manual_step_is_named(check):

@@ -85,8 +85,8 @@ class _ScenePooling(nn.Module):
         self.narrow = nn.ModuleList(Conv(inputs, _WIDTH, 1, nn.ReLU) for _ in windows)
 
     def forward(self, x: Tensor) -> Tensor:
-        means = (
-            avg_pool2d(narrow(x), side, 1, side // 2, count_include_pad=False)
+        means = (  # with channels last, CUDA's backward pass ignores the padding
+            avg_pool2d(narrow(x).contiguous(), side, 1, side // 2, count_include_pad=False)
             for narrow, side in zip(self.narrow, self._windows, strict=True)
         )
         return self.merge(torch.cat([x, *means], 1))

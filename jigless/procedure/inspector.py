@@ -34,6 +34,7 @@ class Inspector:
         }
         self._survey = Survey(self.seats, lookalikes) if self.seats else None
         self._searched_at, self._times = -np.inf, deque[float](maxlen=3)
+        self._disturbed = set[str]()
 
     def look(self, tracker: Tracker, task: pb.Task, lens_is_guessed: bool = False) -> tuple[pb.Finding, pb.Guidance]:
         """At the tracker's latest frame. A manual step has no guidance, and no finding but a fault elsewhere."""
@@ -48,6 +49,10 @@ class Inspector:
             self._searched_at = time
             tracker.look_at(survey.places_of(task.passed, tracker.live))
         survey.update(tracks := tracker.live, task.passed, done, time)
+        for name, seat in self.seats.items():  # a new stream learns from the record what an old one saw
+            is_news = name in task.disturbed and name not in self._disturbed
+            seat.was_disturbed = name in task.passed and (seat.was_disturbed or is_news)
+        self._disturbed = set(task.disturbed)
         watched = [seat for seat in self.seats.values() if seat.step.id in done or seat in open_seats]
         for seat in watched:
             seat.read(pyramid, None if seat is survey.base else survey.camera_from_assembly, seat.step.id in done)
@@ -80,8 +85,10 @@ class Inspector:
         is_refuted = seat.proof()[0] < -PROOF_PIXELS  # the figures would then be those of a part that is not there
         if seat.reading and not (lens_is_guessed or is_refuted) and (deviation := seat.deviation):
             finding.deviation.CopyFrom(deviation.message())
+        if finding.verdict == pb.VERDICT_PASS:
+            seat.confirmed_at = time
         if finding.verdict == pb.VERDICT_PASS and judge.unseen:
-            finding.message = f"Hidden, so not checked again: {', '.join(judge.unseen)}."
+            finding.message = f"Out of sight, so not checked again: {', '.join(judge.unseen)}."
         return finding, self._guidance(survey, seat, tracks)
 
     def _is_starved(self, time: float) -> bool:

@@ -24,13 +24,19 @@ _LEAST_SCORE, _LEAST_SHARE, _LEAST_IN_SIGHT = 0.6, 0.3, 0.45
 _FAIL_SIGMAS, _DISTURBED_SIGMAS = 1.3, 2.0
 # An earlier part has passed before, so it need only be shown not to be half as far out again as is allowed.
 _RECHECK_LIMIT, _RECHECK_SIGMAS = 1.5, 3.0
+_OUT_OF_FRAME_SECONDS = 10.0  # for which one that was found in its place may be outside the picture
 _REVERSED_DEGREES = 120
 _GOOD_SPREAD, _SMALL_PIXELS = np.radians(30), 90
 _PRESENT_SHARE = 0.42  # of the edges at a target, for a part that no search has found to be suspected there
 
 
-def failed(reason: pb.Reason, message: str) -> pb.Finding:
-    return pb.Finding(verdict=pb.VERDICT_FAIL, reason=reason, message=message)
+def failed(reason: pb.Reason, message: str, other_step: str = "") -> pb.Finding:
+    return pb.Finding(verdict=pb.VERDICT_FAIL, reason=reason, message=message, other_step=other_step)
+
+
+def _disturbed(seat: Seat, message: str) -> pb.Finding:
+    seat.was_disturbed = True
+    return failed(pb.REASON_DISTURBED, f"An earlier part has moved. {message}", seat.step.id)
 
 
 def unsure(reason: pb.Reason, message: str) -> pb.Finding:
@@ -51,7 +57,7 @@ class Judge:
             message = f"Bring {base.part.name} into view."
             return failed(pb.REASON_MISSING, message) if waited else unsure(pb.REASON_NOT_IN_VIEW, message)
         if not seat.track:
-            probe = self._probe(seat)
+            probe, _ = self._probe(seat)
             if probe.in_sight < _LEAST_IN_SIGHT:
                 return unsure(pb.REASON_NOT_IN_VIEW, f"The place for {name} is hidden; look from another side.")
             if self._is_absent(seat, probe):
@@ -118,34 +124,41 @@ class Judge:
     def _recheck(self, seat: Seat) -> pb.Finding | None:
         name, deviation = seat.part.name, seat.deviation
         if seat.track and (fault := self._fault(seat, _DISTURBED_SIGMAS)):
-            return failed(pb.REASON_DISTURBED, f"An earlier part has moved. {fault.message}")
+            return _disturbed(seat, fault.message)
         if seat.reading and deviation:
             most, allowed = deviation.bounds(_RECHECK_SIGMAS), limits(seat.tolerance)
             if (deviation.sizes <= allowed).all() and (most <= _RECHECK_LIMIT * allowed).all():
-                is_doubted = not seat.is_as_tracked and seat.proof()[0] < 0
-                return unsure(pb.REASON_AMBIGUOUS, f"Look at {name} from another side.") if is_doubted else None
+                if not seat.is_as_tracked and seat.proof()[0] < 0:
+                    return unsure(pb.REASON_AMBIGUOUS, f"Look at {name} from another side.")
+                seat.was_disturbed, seat.confirmed_at = False, self._time
+                return None
         # Only the assembly may hide it: a loose part in the way could be this very one, knocked off.
-        if (probe := self._probe(seat, self._survey.seated)).in_sight < _LEAST_IN_SIGHT and not self._is_suspect(seat):
+        probe, uncovered = self._probe(seat, self._survey.seated)
+        is_just_seen = 0 <= self._time - seat.confirmed_at < _OUT_OF_FRAME_SECONDS
+        if (probe.in_sight if is_just_seen else uncovered) < _LEAST_IN_SIGHT and not self._is_suspect(seat):
             self.unseen.append(seat.step.id)
             return None
-        if not seat.track and self._is_absent(seat, probe) and self._is_seen_through(seat):
-            return failed(pb.REASON_DISTURBED, f"An earlier part has moved. {name} is not in its place.")
+        is_in_sight = probe.in_sight >= _LEAST_IN_SIGHT
+        if is_in_sight and not seat.track and self._is_absent(seat, probe) and self._is_seen_through(seat):
+            return _disturbed(seat, f"{name} is not in its place.")
         if seat.reading and deviation:
             return self._advice(seat, deviation)
         return unsure(pb.REASON_NOT_IN_VIEW, f"Give a clear view of {name} too, hands away.")
 
     def _is_suspect(self, seat: Seat) -> bool:
-        """Whether what little shows of a hidden part speaks against it."""
-        if seat.track and not self._lookalikes.are_alike(seat.track.gauge.part, seat.part):
-            return True
-        return seat.was_seen_out or bool(seat.reading and seat.reading.in_sight >= _LEAST_IN_SIGHT)
+        """Whether anything speaks against a part that is hidden now."""
+        is_another = seat.track and not self._lookalikes.are_alike(seat.track.gauge.part, seat.part)
+        is_in_sight = seat.reading and seat.reading.in_sight >= _LEAST_IN_SIGHT
+        return bool(seat.was_disturbed or seat.was_seen_out or is_another or is_in_sight)
 
     def _premature(self, seat: Seat, would_pass: bool) -> pb.Finding | None:
         if track := seat.track:
             fits = self._lookalikes.are_alike(track.gauge.part, seat.part)
             if fits and self._time - seat.changed_at > _STILL_SECONDS and track.still_frames > 1:
-                return failed(pb.REASON_OUT_OF_ORDER, f"{seat.part.name} is fitted too early; take it off.")
-        elif not (would_pass and self._shows(seat, self._probe(seat))):
+                return failed(
+                    pb.REASON_OUT_OF_ORDER, f"{seat.part.name} is fitted too early; take it off.", seat.step.id
+                )
+        elif not (would_pass and self._shows(seat, self._probe(seat)[0])):
             return None
         return unsure(pb.REASON_AMBIGUOUS, f"Keep the place for {seat.part.name} clear.")
 
@@ -159,13 +172,14 @@ class Judge:
             return unsure(pb.REASON_TOO_FAR, f"Move closer to {name}.")
         return unsure(pb.REASON_ONE_DIRECTION, f"Look at {name} from the side, or turn the assembly.")
 
-    def _probe(self, seat: Seat, hiding: Sequence[Track] | None = None) -> Reading:
-        """What the picture shows at the target. It can hold a step back, and never pass one."""
+    def _probe(self, seat: Seat, hiding: Sequence[Track] | None = None) -> tuple[Reading, float]:
+        """What shows at the target, which can only hold a step back; and the share of it that no part covers."""
         assert self._survey.camera_from_assembly is not None
         pose = self._survey.camera_from_assembly @ seat.target
         others = [it.found for it in hiding or self._tracks if it is not seat.track]
         cover = Cover([Placement(seat.part, pose @ seat.gauge.centre_from_part), *others])
-        return seat.gauge.measure(self._pyramid, pose, partial(cover.shown, 0, pose), far=True)
+        shown = partial(cover.shown, 0, pose)
+        return seat.gauge.measure(self._pyramid, pose, shown, far=True), seat.gauge.share_shown(pose, shown)
 
     def _shows(self, seat: Seat, probe: Reading) -> bool:
         assert self._survey.camera_from_assembly is not None

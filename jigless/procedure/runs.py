@@ -1,6 +1,5 @@
 """A run of the procedure on one serial number. Its state is whatever its recorded events add up to."""
 
-import re
 from typing import Self
 
 import msgspec
@@ -34,7 +33,15 @@ def event_of(finding: pb.Finding, person: str = "") -> Event:
         it.name: getattr(deviation, it.name) for it in deviation.DESCRIPTOR.fields if finding.HasField("deviation")
     }
     reason = word_of(pb.Reason.Name(finding.reason)) if finding.reason else ""
-    return Event(word_of(pb.Verdict.Name(finding.verdict)), finding.step, reason, finding.message, person, **figures)  # type: ignore[arg-type]
+    return Event(
+        word_of(pb.Verdict.Name(finding.verdict)),
+        finding.step,
+        reason,
+        finding.message,
+        person,
+        other_step=finding.other_step,
+        **figures,
+    )  # type: ignore[arg-type]
 
 
 def _finding_of(event: Event) -> pb.Finding:
@@ -44,7 +51,14 @@ def _finding_of(event: Event) -> pb.Finding:
         else pb.Deviation(**{it.name: getattr(event, it.name) for it in pb.Deviation.DESCRIPTOR.fields})
     )
     verdict, reason = f"VERDICT_{event.kind.upper()}", f"REASON_{event.reason.upper() or 'UNSPECIFIED'}"
-    return pb.Finding(step=event.step, verdict=verdict, reason=reason, message=event.message, deviation=deviation)
+    return pb.Finding(
+        step=event.step,
+        verdict=verdict,
+        reason=reason,
+        message=event.message,
+        deviation=deviation,
+        other_step=event.other_step,
+    )
 
 
 class Run:
@@ -144,14 +158,17 @@ class Run:
     def _add_up(self) -> None:
         heading, procedure = self.heading, self.procedure
         steps = {step.id: _blank_status(step, procedure) for step in procedure.steps}
-        done, faults, state, since = dict[str, Event](), set[tuple[str, str]](), pb.RUN_STATE_RUNNING, heading.started
+        done, faults, state, since = dict[str, Event](), set[tuple[str, ...]](), pb.RUN_STATE_RUNNING, heading.started
+        disturbed = set[str]()
         for event in self.events:
             if event.kind in _VERDICTS:
                 step = steps[event.step]
                 step.finding.CopyFrom(_finding_of(event))
                 step.started, step.failures = step.started or since, step.failures + (event.kind == "fail")
                 faults |= {_gist(event)} if event.kind == "fail" else set()
+                disturbed |= {event.other_step} if event.reason == "disturbed" else set()
             if event.kind in _FINISHING:
+                disturbed.clear()
                 done[event.step], since, step.finished, step.person = event, event.time, event.time, event.person
             elif event.kind == "back":
                 done.pop(event.step, None)
@@ -168,6 +185,7 @@ class Run:
             procedure_version=heading.procedure_version,
             passed=[name for name, event in done.items() if event.kind == "pass"],
             excused=[name for name, event in done.items() if event.kind != "pass"],
+            disturbed=sorted(disturbed),
         )
         self.status = pb.Run(
             **vars(heading),
@@ -180,9 +198,9 @@ class Run:
         )
 
 
-def _gist(fault: Event) -> tuple[str, str]:
-    """What makes two faults the same: all but the measured figures, which change with every frame."""
-    return fault.step, re.sub(r" [\d.]+(?=°| mm)", "", fault.message)
+def _gist(fault: Event) -> tuple[str, ...]:
+    """What makes two faults the same."""
+    return fault.step, fault.reason, fault.other_step
 
 
 def _blank_status(step: Step, procedure: Procedure) -> pb.StepStatus:

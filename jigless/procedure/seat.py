@@ -24,6 +24,7 @@ LONGEST_GAP_SECONDS = 0.6  # a part that was out of sight for longer may have be
 _MEMORY_SECONDS = 8.0
 # The track's support that a fit from the target needs: to replace it, to do so once it has passed, and to cast doubt.
 _OUTDONE, _KEPT, _CONTESTED = 1.03, 0.95, 0.8
+_CLEARING_SPREAD = np.radians(15)
 _PROOF_DIRECTION, _FRAMES_PER_PROOF = np.cos(np.radians(6)), 3
 
 
@@ -54,6 +55,8 @@ class Seat:
         self.views: Views | None = None
         self.deviation: Deviation | None = None  # of those views
         self.was_seen_out = False  # of tolerance, and not seen within it since
+        self._spread_when_out = 0.0
+        self.was_disturbed, self.confirmed_at = False, -np.inf  # as its last recheck with a result found it
         self.still_since, self._clear_at = 0.0, -np.inf
         self._surprises: int = 0
         self._reference = ""
@@ -171,10 +174,10 @@ class Seat:
     def _compare_with_target(self, views: Views) -> None:
         pose, allowed = self.gauge.nearest_equivalent(views.pose, self.target), limits(self.tolerance)
         self.deviation = Deviation.between(self.part, pose, self.target, views.covariance * max(views.misfit / 6, 1))
-        if (self.deviation.sizes <= allowed).all():
-            self.was_seen_out = False
+        if (self.deviation.sizes <= allowed).all():  # one lucky fit does not undo what several directions showed
+            self.was_seen_out &= self.spread() < min(self._spread_when_out, _CLEARING_SPREAD)
         elif not self.is_contested and (self.deviation.bounds(-_OUT_SIGMAS) > allowed).any():
-            self.was_seen_out = True
+            self.was_seen_out, self._spread_when_out = True, self.spread()
 
     def _relative(self, own: Sight, other: Sight, centre_from_assembly: Array) -> Sight:
         assembly_from_camera = invert(other.pose @ centre_from_assembly)

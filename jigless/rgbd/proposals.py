@@ -48,7 +48,7 @@ class _Points:
     def proposal(self, part: Part) -> Proposal:
         (poses, shares), instance = self.settled(part), self._instance
         voted = self._voted(part)[:, None, :3, :3] @ part.confusable_turns[:, :3, :3]
-        fitting = poses[:, None, :3, :3] @ part.symmetries.transforms(24)[:, :3, :3]
+        fitting = poses[:, None, :3, :3] @ part.equal_rotations
         scores = [
             odds[:, None] + (np.float32(turns.reshape(*turns.shape[:2], 9)) @ flat_grid() - 3).max(1) / (2 * sigma**2)
             for turns, odds, sigma in (
@@ -76,7 +76,7 @@ class _Points:
         settle(surface, poses, points[:_SETTLED_POINTS])
         shares = shares_on(surface, poses, points) + 0.03 * (np.arange(len(poses)) < len(voted))
         order = np.argsort(-shares, kind="stable")
-        turns = poses[order, None, :3, :3] @ part.symmetries.transforms(24)[:, :3, :3]
+        turns = poses[order, None, :3, :3] @ part.equal_rotations
         repeats = np.einsum("aij,bsij->abs", turns[:, 0], turns).max(2) > 2.95
         best = order[~np.tril(repeats, -1).any(1)][:_KEPT_POSES]
         return poses[best], shares[best]

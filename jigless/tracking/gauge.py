@@ -105,6 +105,10 @@ class Gauge:
         )
         return lines, support, float(edge[0, 7] * gain / len(edge))
 
+    def share_shown(self, pose: Array, shown: Shown) -> float:
+        """Of its edges, in the frame or not."""
+        return float(shown(self._edge_points(pose)[:_MEASURED_POINTS]).mean())
+
     def nearest_equivalent(self, pose: Array, reference: Array) -> Array:
         if not self.part.symmetries.continuous and (pose[:3, :3] * reference[:3, :3]).sum() > _TURNED_TRACE:
             return pose

@@ -102,7 +102,7 @@ class Tracker:
                     follower.adopt(better, track or next(iter(here), None))
                     follower.look_for_cover()
                     track = better
-            if track and track.usual_share > _EDGES_ALONE_SHARE:
+            if track and track.usual_share > _EDGES_ALONE_SHARE and not self._failure:
                 self._credit[track] = max(self._credit[track], _FIRST_CREDIT)
 
     def _acquire(self, pyramid: Pyramid, wait: bool) -> _Acquisition:

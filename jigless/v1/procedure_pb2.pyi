@@ -81,28 +81,32 @@ class Deviation(_message.Message):
     def __init__(self, mm: _Optional[float] = ..., deg: _Optional[float] = ..., mm_at_most: _Optional[float] = ..., deg_at_most: _Optional[float] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("step", "verdict", "reason", "message", "deviation")
+    __slots__ = ("step", "verdict", "reason", "message", "deviation", "other_step")
     STEP_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     DEVIATION_FIELD_NUMBER: _ClassVar[int]
+    OTHER_STEP_FIELD_NUMBER: _ClassVar[int]
     step: str
     verdict: Verdict
     reason: Reason
     message: str
     deviation: Deviation
-    def __init__(self, step: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., reason: _Optional[_Union[Reason, str]] = ..., message: _Optional[str] = ..., deviation: _Optional[_Union[Deviation, _Mapping]] = ...) -> None: ...
+    other_step: str
+    def __init__(self, step: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., reason: _Optional[_Union[Reason, str]] = ..., message: _Optional[str] = ..., deviation: _Optional[_Union[Deviation, _Mapping]] = ..., other_step: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("procedure_version", "passed", "excused")
+    __slots__ = ("procedure_version", "passed", "excused", "disturbed")
     PROCEDURE_VERSION_FIELD_NUMBER: _ClassVar[int]
     PASSED_FIELD_NUMBER: _ClassVar[int]
     EXCUSED_FIELD_NUMBER: _ClassVar[int]
+    DISTURBED_FIELD_NUMBER: _ClassVar[int]
     procedure_version: str
     passed: _containers.RepeatedScalarFieldContainer[str]
     excused: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, procedure_version: _Optional[str] = ..., passed: _Optional[_Iterable[str]] = ..., excused: _Optional[_Iterable[str]] = ...) -> None: ...
+    disturbed: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, procedure_version: _Optional[str] = ..., passed: _Optional[_Iterable[str]] = ..., excused: _Optional[_Iterable[str]] = ..., disturbed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Guidance(_message.Message):
     __slots__ = ("part_id", "camera_from_target", "track_id", "correction")

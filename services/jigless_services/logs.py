@@ -8,6 +8,8 @@ from contextvars import ContextVar, copy_context
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from jigless_services.watchdog import watched
+
 T = TypeVar("T")
 TRACE = ContextVar("trace", default="")  # STREAM/FRAME; requests carry it from service to service
 
@@ -36,7 +38,7 @@ def log_as(service: str) -> None:
 
 
 class TracedPool(ThreadPoolExecutor):
-    """Its work keeps the trace of whoever submitted it."""
+    """Its work keeps the trace of whoever submitted it, and the watchdog sees it."""
 
     def submit(self, work: Callable[..., T], /, *arguments: Any, **options: Any) -> Future[T]:
-        return super().submit(copy_context().run, work, *arguments, **options)
+        return super().submit(copy_context().run, watched()(work), *arguments, **options)

@@ -17,7 +17,6 @@ from jigless.wire import GRPC_OPTIONS
 from jigless_services.credentials import inner_token
 from jigless_services.logs import TRACE, TracedPool
 from jigless_services.metrics import REQUESTS
-from jigless_services.watchdog import watched
 
 log = logging.getLogger(__name__)
 Request = TypeVar("Request", bound=Any)
@@ -94,7 +93,7 @@ async def answer_each(
     kind: Callable[..., Response],
     pool: TracedPool,
 ) -> AsyncIterator[Response]:
-    outcomes, answer = Outcomes(), watched()(answer)
+    outcomes = Outcomes()
     async for request in requests:
         TRACE.set(request.trace)
         work = asyncio.get_running_loop().run_in_executor(pool, answer, request)

@@ -55,8 +55,9 @@ class Objective(nn.Module):
     def pictures(self, batch: Batch) -> list[Array]:
         """With the true boxes in red, and those found in green."""
         pictures = [image.cpu().numpy().copy() for image in batch.images]
+        detect = Detector(self.model)
         for picture, boxes, learnable in zip(pictures, batch.boxes, batch.learnable, strict=True):
-            found = Detector(self.model)(picture)
+            found = detect(picture)
             for drawn, colour in (
                 (boxes[learnable].cpu().numpy(), (255, 0, 0)),
                 (found.boxes[found.scores > 0.25], (0, 255, 0)),
