@@ -97,14 +97,18 @@ def speed(workspace, labelled):
 
 
 def variants(workspace, dataset, minutes, scenes):
-    """Each has the same time, from the colour model's ResNet."""
+    """Each has the same time, from the workspace's model with its heads begun afresh."""
+    start = Model.load(workspace.model_folder)
+    for name, layer in start.dense.named_modules():
+        if "_head." in name and isinstance(layer, torch.nn.Linear):
+            layer.reset_parameters()
     for variant in get_args(Variant):
         with TemporaryDirectory() as scratch:
             own = Workspace.open(copytree(workspace.folder, Path(scratch, "kit"), ignore=ignore_patterns("model*")))
-            start = Workspace.open("demo").model_folder
+            start.save(source := Path(scratch, "start"), {})
             train(
                 own,
-                Plan(minutes, scenes, preset="rgbd", start_from=start, freeze_percent=34, variant=variant),
+                Plan(minutes, scenes, preset="rgbd", start_from=source, freeze_percent=34, variant=variant),
                 own.model_folder,
             )
             yield variant, accuracy(own, dataset, 1.0)

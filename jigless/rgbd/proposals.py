@@ -1,14 +1,13 @@
 """DenseTransformer's instances as candidates for the search. Their depth points do what the crop network does."""
 
 from collections.abc import Sequence
-from itertools import compress
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 from scipy.special import log_softmax, logsumexp
 
 from jigless.cad.lookalikes import Lookalikes
-from jigless.candidates import Candidate, Proposal, are_new, worth_trying
+from jigless.candidates import Candidate, Proposal, worth_trying
 from jigless.geometry import Array, rigid
 from jigless.networks.rotations import flat_grid
 from jigless.parts import Part, Placement
@@ -19,6 +18,7 @@ from jigless.tracking.pyramid import Pyramid
 
 _SQUARE_TURNS = Rotation.create_group("O").as_matrix()
 _SETTLED_POINTS, _KEPT_POSES = 64, 4
+_CLAIMING_SHARE, _EXPLAINED_SHARE = 0.85, 0.6
 _VOTE_SIGMA, _FIT_SIGMA = np.radians(20), np.radians(12)
 
 
@@ -86,18 +86,24 @@ class DepthProposer:
     """For one frame."""
 
     def __init__(self, voter: Voter, lookalikes: Lookalikes, pyramid: Pyramid, known: Sequence[Placement]) -> None:
-        self._known = known
+        self._claims = list(known)
         self._voter, self._lookalikes, self._election = voter, lookalikes, Election(voter, pyramid.frame)
         self.view, self._alike = self._election.view, lookalikes.table(voter.parts)
 
     def candidates(self, hints: Sequence[Placement], with_boxes: bool) -> list[Candidate]:
-        hinted = map(self._candidate, self._election.instances(list(hints)))
-        instances = self._election.instances() if with_boxes else []
-        new = are_new(
-            np.reshape([it.placement.box(self.view) for it in instances], (-1, 4)), [*self._known, *hints], self.view
+        candidates = list(filter(None, map(self._candidate, self._election.instances(list(hints)))))
+        for instance in self._election.instances() if with_boxes else []:
+            if not self._is_explained(instance) and (candidate := self._candidate(instance)):
+                candidates.append(candidate)
+        return candidates
+
+    def _is_explained(self, instance: Instance) -> bool:
+        """Votes scatter, so one part often gives several instances; the first to settle on it claims its points."""
+        points = instance.points[:_SETTLED_POINTS]
+        shares = (
+            shares_on(surface_of(it.part), it.pose[None] @ rigid(None, it.part.centre), points) for it in self._claims
         )
-        found = filter(None, map(self._candidate, compress(instances, new)))
-        return [*filter(None, hinted), *sorted(found, key=lambda it: -it.promise)]
+        return sum(share[0] for share in shares) > _EXPLAINED_SHARE
 
     def _candidate(self, instance: Instance) -> Candidate | None:
         parts, probabilities = self._voter.parts, instance.probabilities
@@ -109,6 +115,7 @@ class DepthProposer:
         if not (proposals := [it for it in proposals if it.centre[2] > it.part.mesh.radius]):
             return None
         best = Placement(proposals[0].part, points.poses(proposals[0].part)[0])
+        self._claims += [best] if points.settled(best.part)[1][0] > _CLAIMING_SHARE else []
         score = float(probabilities.sum()) * len(instance.points) / (len(instance.points) + 20)
         odds = dict(zip(parts, (2 * np.log(probabilities + 1e-3)).tolist(), strict=True))
         return Candidate(best.box(self.view), score, proposals, instance.hint or best, points, odds)

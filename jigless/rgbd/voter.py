@@ -20,6 +20,7 @@ from jigless.resampling import distance_view, network_view
 from jigless.rgbd.voting import Ballots, instances_of, poses_of, voters_of
 
 _LEAST_BELIEF = 0.35
+_LEAST_AREA = 0.01  # of the square of a part's diameter, for its points to be an instance
 _BEYOND_WORK = 2.0  # times the farthest working distance, past which depth is background
 
 
@@ -82,9 +83,13 @@ class Election:
         if hints:
             classes = self._ballots.classes.new_tensor([voter.parts.index(it.part) for it in hints])
             hinted = classes, voter.diameters[classes], voter.alike.new_tensor(np.array([it.centre for it in hints]))
-        points, weights = voters_of(instances_of(self._ballots, hinted))
+        points, weights = voters_of(members := instances_of(self._ballots, hinted))
         probabilities = (weights[..., None] * self._probabilities[points]).sum(1) / weights.sum(1, True).clamp(min=1e-6)
         classes = probabilities.argmax(1)
+        spans = (
+            voter.diameters[classes] * voter.focal / voter.network.config.cell / self._points[points[:, 0]].norm(dim=1)
+        )
+        weights = weights * (members.sum(1) > _LEAST_AREA * spans**2)[:, None]
         votes = self._points.new_zeros((*points.shape, voter.network.keypoints.shape[1] + 1, 3))
         votes[weights > 0] = self._votes(points[weights > 0], classes[:, None].expand_as(points)[weights > 0])
         model = torch.nn.functional.pad(voter.network.keypoints[classes], (0, 0, 1, 0))

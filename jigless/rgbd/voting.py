@@ -1,11 +1,12 @@
 """From points' votes to instances and their poses: MeanShift (as in PVN3D), then least squares."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-_SEEDS, _VOTERS, _MODES = 384, 192, 4
+_SEEDS, _VOTERS, _MODES = 256, 160, 4
 _MOST_INSTANCES, _LEAST_POINTS = 64, 5
 # Bandwidths, in the part's diameters.
 _CENTRE_BANDS, _POSE_BANDS, _KEYPOINT_BANDS = (0.2,) * 4, (0.3, 0.25, 0.2), (0.2, 0.12, 0.08)
@@ -21,10 +22,10 @@ class Ballots(NamedTuple):
     centres: Tensor  # [n, 3]
 
 
-def mean_shift(seeds: Tensor, votes: Tensor, weights: Tensor, bands: tuple[float, ...]) -> tuple[Tensor, Tensor]:
+def mean_shift(seeds: Tensor, votes: Tensor, weights: Tensor, bands: Sequence[float | Tensor]) -> tuple[Tensor, Tensor]:
     """The modes that seeds [..., m, d] climb to among votes [..., n, d], and their densities."""
     for band in bands:
-        pulls = (1 - (torch.cdist(seeds, votes) / band) ** 2).clamp(min=0) ** 2 * weights
+        pulls = torch.cdist(seeds, votes).div_(band).square_().neg_().add_(1).clamp_(min=0).square_().mul_(weights)
         density = pulls.sum(-1, True)
         seeds = (pulls @ votes + 1e-6 * seeds) / (density + 1e-6)
     return seeds, density[..., 0]
@@ -37,18 +38,23 @@ def instances_of(ballots: Ballots, hinted: tuple[Tensor, Tensor, Tensor] | None 
     else:
         chosen = _evenly(1 / ballots.diameters**2, _SEEDS)
         classes, diameters, centres = ballots.classes[chosen], ballots.diameters[chosen], ballots.centres[chosen]
-    voters = _evenly(1 / ballots.diameters**2, 8 * _SEEDS)
-    scale, weights = diameters[:, None, None], ballots.beliefs[voters].T[classes, None]
-    modes, density = mean_shift(centres[:, None] / scale, ballots.centres[voters] / scale, weights, _CENTRE_BANDS)
-    centres = (modes * scale)[:, 0]
+    voters = _evenly(1 / ballots.diameters**2, 5 * _SEEDS)
+    bands = [band * diameters[:, None] for band in _CENTRE_BANDS]
+    centres, density = mean_shift(centres, ballots.centres[voters], ballots.beliefs[voters].T[classes], bands)
     if not hinted:
-        order = density[:, 0].argsort(descending=True, stable=True)
+        order = density.argsort(descending=True, stable=True)
         near = torch.cdist(centres[order], centres[order]) < _APART * diameters[order, None]
         alike = ballots.beliefs[chosen[order]][:, classes[order]] > 0.2
         kept = order[~(near & alike).tril(-1).any(1)][:_MOST_INSTANCES]
         classes, diameters, centres = classes[kept], diameters[kept], centres[kept]
     gaps = torch.cdist(centres, ballots.centres) / (_MEMBER_REACH * diameters[:, None])
-    return (gaps < 1) * (beliefs := ballots.beliefs.T[classes]) * (beliefs > 0.2)
+    members = (gaps < 1) * (beliefs := ballots.beliefs.T[classes]) * (beliefs > 0.2)
+    if hinted:
+        return members
+    # The strongest come first. One that mostly shares its points with those is an echo of them.
+    members = members[members.sum(1).argsort(descending=True, stable=True)]
+    taken = (members.cumsum(0) - members) >= members
+    return members[(members * taken).sum(1) < 0.5 * members.sum(1)]
 
 
 def voters_of(members: Tensor) -> tuple[Tensor, Tensor]:
