@@ -59,7 +59,7 @@ weights: .venv/host.stamp
 	$(TRAIN_KIT) --start-from demo --learns crop --minutes 22
 	$(BIN)/jigless generate demo --recipe jigless/kit/blender.yaml --out build/kit-blender
 	$(TRAIN_KIT) --start-from demo --learns crop --minutes 40 --data build/kit-blender
-	$(BIN)/jigless train demo --preset rgbd --scenes 8000 --freeze 34 --minutes 50 --out jigless/kit/demo/model-rgbd
+	$(BIN)/jigless train demo --preset rgbd --plain --scenes 8000 --freeze 34 --minutes 50 --out jigless/kit/demo/model-rgbd
 
 .venv/host.stamp: pyproject.toml
 	scripts/system-packages fontconfig fonts-noto-cjk fonts-noto-core libegl1 libgl1 libgl1-mesa-dri libglib2.0-0 libsm6 libxext6 python3-venv

@@ -22,6 +22,9 @@ def add_depth_noise(depth: Array, focal: float, rng: Generator, strength: float 
 
     pixels = np.dstack(np.meshgrid(np.arange(width, dtype="f4"), np.arange(height, dtype="f4")))
     depth = remap(depth, pixels + np.float32(0.15 * patch * strength) * field(2 * patch, 2), cv2.INTER_NEAREST)
+    if (blob := round(2 * (strength - 1) * patch) | 1) > 1:  # a poor sensor fattens near things and rounds them off
+        nearest = cv2.erode(np.where(depth > 0, depth, np.float32(1e3)), np.ones((blob, blob)))
+        depth = np.where(depth > 0, cv2.medianBlur(nearest, 5), 0)
     kernel, chance = np.ones((int(patch / 4) * 2 + 3,) * 2, np.uint8), field(patch)
     slant = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, kernel) * focal / len(kernel) / (depth + 1e-6)
     is_lost = (slant > 3) & (chance > 1.5 - strength)

@@ -84,8 +84,15 @@ def lying_assembly(assembly: Sequence[Placement], spot: Array, heading: float) -
 class SceneSampler:
     """Scene `index` depends on `seed` and `index` alone. Each seed has its own textures and clutter."""
 
-    def __init__(self, workspace: Workspace, seed: int, photos: Sequence[Path] = (), mix: Mix | None = None) -> None:
-        self.mix = mix or Mix()
+    def __init__(
+        self,
+        workspace: Workspace,
+        seed: int,
+        photos: Sequence[Path] = (),
+        mix: Mix | None = None,
+        any_paint: bool = False,
+    ) -> None:
+        self.mix, self.any_paint = mix or Mix(), any_paint
         self.workspace, self.seed, self._photos = workspace, seed, photos
         self.scale = float(np.median([part.mesh.diameter for part in workspace.parts])) / _CLUTTER_SIZE_M
         self.surface = flat(1.0)
@@ -127,8 +134,10 @@ class SceneSampler:
 
     def clutter_material(self, rng: Generator) -> Material:
         material = self.part_material(rng)
-        if rng.random() < 0.5:
-            return material
+        return material if rng.random() < 0.5 else self.coloured(material, rng)
+
+    @staticmethod
+    def coloured(material: Material, rng: Generator) -> Material:
         return replace(material, albedo=random_colour(rng) ** 2, texture_strength=float(rng.random() < 0.35))
 
     def _new_texture(self, index: int) -> Texture:
@@ -224,6 +233,8 @@ class _Layout:
         if part.mesh.colours is not None:
             gain = np.exp(self._rng.normal(0.2, 0.3)) * self._rng.normal(1, 0.08, 3)
             return replace(material, albedo=gain, metalness=0.0)
+        if self._sampler.any_paint and self._rng.random() < 0.7:
+            return self._sampler.coloured(material, self._rng)
         if part.colour is None or self._rng.random() < 0.3:
             return material
         albedo = np.array(part.colour) ** 2.2 * self._rng.uniform(0.6, 1.2) * self._rng.normal(1, 0.08, 3)

@@ -24,8 +24,8 @@ _MOVED_CHI_SQUARE = 45
 _LASTING_ERROR = 0.4  # of one reading's covariance: lighting biases every direction alike, so fusion leaves it
 _SETTLED_FRAMES = 4
 _JITTER_CHI_SQUARE = 5.0
-# Edges have local optima that hold a pose for good, so shaken copies of it compete now and then.
-_CHALLENGE_PERIOD, _CHALLENGERS, _OUTDONE = 0.3, 4, 1.08
+# Edges have local optima that hold a pose for good, so shaken copies of it compete now and then, and when it slips.
+_CHALLENGE_PERIOD, _CHALLENGERS, _OUTDONE = 0.3, 4, 1.2
 _SHAKE_SIGMAS = (0.06, 0.06, 0.06, 0.03, 0.03, 0.03)
 LOST_SECONDS = 3.0  # for which a lost part keeps its id, and is looked for where it was
 
@@ -171,7 +171,8 @@ class Follower:
             if best[1] > _GOOD:
                 break
         assert best
-        if best[1] > _DOUBTFUL and not 0 <= pyramid.frame.time - track.challenged_at < _CHALLENGE_PERIOD:
+        is_due = not 0 <= pyramid.frame.time - track.challenged_at < _CHALLENGE_PERIOD
+        if best[1] > _LOST and (is_due or best[0].share < _GOOD * track.usual_share):
             track.challenged_at = pyramid.frame.time
             reading = self._challenged(gauge, pyramid, best[0], track.shown, _CHALLENGERS)
             return reading, max(best[1], _hold(track, reading, 0))
@@ -217,7 +218,7 @@ class Follower:
             track.information = reading.information
         if track.state == "tracked":
             track.usual_share += (reading.share - track.usual_share) * (
-                0.3 if reading.share > track.usual_share else 0.08
+                0.3 if reading.share > track.usual_share else 0.02
             )
         place, score = track.pose @ gauge.centre_from_part, track.score * min(hold / _GOOD, 1.0)
         covariance = covariance + _LASTING_ERROR * inverse(track.information)

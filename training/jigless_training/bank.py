@@ -31,6 +31,7 @@ class BankRecipe:
     seed: int
     photos: tuple[Path, ...] = ()
     with_depth: bool = False
+    any_paint: bool = False
 
     def folder(self) -> Path:
         workspace = _sampler(self).workspace
@@ -48,6 +49,7 @@ class BankRecipe:
             photos,
             self.with_depth,
         ]
+        inputs += ["any paint"] * self.any_paint
         return cache_folder("scenes", hashlib.sha256(msgspec.json.encode(inputs)).hexdigest()[:16])
 
 
@@ -78,7 +80,7 @@ def _use_one_core() -> None:
 
 @cache
 def _sampler(recipe: BankRecipe) -> SceneSampler:
-    return SceneSampler(Workspace.open(recipe.workspace_folder), recipe.seed, recipe.photos)
+    return SceneSampler(Workspace.open(recipe.workspace_folder), recipe.seed, recipe.photos, any_paint=recipe.any_paint)
 
 
 def _render_shard(recipe: BankRecipe, path: Path) -> None:

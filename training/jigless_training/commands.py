@@ -40,6 +40,14 @@ def train(
     ] = "default",
     detector: Annotated[DetectorSize | None, typer.Option(show_default="the preset's")] = None,
     variant: Annotated[Variant, typer.Option(help="What an RGB-D model's heads read.")] = "resupply",
+    any_paint: Annotated[
+        bool | None,
+        typer.Option(
+            "--any-paint/--plain",
+            help="Whether the parts may have any colour or print, or are grey or as their CAD has them.",
+            show_default="any paint for RGB-D, else plain",
+        ),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, max=998)] = 0,
 ) -> None:
     """Learn the parts from their CAD, and write a model that is ready to serve."""
@@ -64,7 +72,7 @@ def train(
     plan = Plan(
         minutes, scenes, photos, tuple(data or ()), preset, detector, networks, boxes, source, freeze, seed, variant
     )
-    loop.train(opened, plan, out)
+    loop.train(opened, replace(plan, any_paint=plan.with_depth if any_paint is None else any_paint), out)
     typer.echo(out)
 
 

@@ -51,7 +51,7 @@ def train(workspace: Workspace, plan: Plan, out: Path) -> None:
     parts, focal = workspace.parts, view_focal(workspace)
     objective = _objective(workspace, plan, focal)
     recipe, run = (
-        BankRecipe(workspace.folder, focal, plan.seed, plan.photos, plan.with_depth),
+        BankRecipe(workspace.folder, focal, plan.seed, plan.photos, plan.with_depth, plan.any_paint),
         hashlib.sha256(repr([plan, out.resolve()]).encode()).hexdigest()[:12],
     )
     checkpoint = Checkpoint(recipe.folder() / f"run-{run}.checkpoint", objective)

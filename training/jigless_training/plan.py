@@ -31,6 +31,7 @@ class Plan:
     freeze_percent: float = 0
     seed: int = 0
     variant: Variant = "resupply"
+    any_paint: bool = False
 
     @property
     def with_depth(self) -> bool:
