@@ -1,5 +1,6 @@
 """Lens models, with OpenCV's axes and pixel centres at integers."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, Self
@@ -66,7 +67,7 @@ class Camera:
     @property
     def focal(self) -> float:
         """Pixels per radian on the optical axis."""
-        return float(np.sqrt(self.fx * self.fy) / (1 + self.xi))
+        return math.sqrt(self.fx * self.fy) / (1 + self.xi)
 
     @property
     def matrix(self) -> Array:

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 Array = NDArray[Any]
+_IDENTITY = np.eye(4)
 _ALTERNATING = np.cross(np.eye(3)[:, None], np.eye(3))
 
 
 def rigid(rotation: ArrayLike | None = None, translation: ArrayLike = (0.0, 0.0, 0.0)) -> Array:
-    transform = np.eye(4)
+    transform = _IDENTITY.copy()
     if rotation is not None:
         transform[:3, :3] = rotation
     transform[:3, 3] = translation

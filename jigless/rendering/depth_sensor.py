@@ -21,7 +21,9 @@ def add_depth_noise(depth: Array, focal: float, rng: Generator, strength: float 
         return cv2.resize(rng.standard_normal(shape, np.float32), (width, height), interpolation=cv2.INTER_CUBIC)
 
     pixels = np.dstack(np.meshgrid(np.arange(width, dtype="f4"), np.arange(height, dtype="f4")))
-    depth = remap(depth, pixels + np.float32(0.15 * patch * strength) * field(2 * patch, 2), cv2.INTER_NEAREST)
+    depth = remap(
+        depth.astype(np.float32), pixels + np.float32(0.15 * patch * strength) * field(2 * patch, 2), cv2.INTER_NEAREST
+    )
     if (blob := round(2 * (strength - 1) * patch) | 1) > 1:  # a poor sensor fattens near things and rounds them off
         nearest = cv2.erode(np.where(depth > 0, depth, np.float32(1e3)), np.ones((blob, blob)))
         depth = np.where(depth > 0, cv2.medianBlur(nearest, 5), 0)

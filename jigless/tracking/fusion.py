@@ -16,6 +16,7 @@ from jigless.tracking.pyramid import Pyramid
 
 _SAME_DIRECTION = np.cos(np.radians(5))
 _MEMORY_FRAMES = 12
+_SIX = np.eye(6)
 _MOST_DIRECTIONS = 40
 _MOST_INDEPENDENT = 30  # directions, however many there are, since light and shape mislead them all alike
 
@@ -111,7 +112,7 @@ class Views:
 
     def expects(self, sight: Sight) -> tuple[Array, Array]:
         """How far a sight is from what is known, and the covariance that this gap should have."""
-        slopes = np.hstack([np.eye(6), sight.size_slopes])
+        slopes = np.concatenate([_SIX, sight.size_slopes], 1)
         gap = offset(sight.pose, self.pose) - sight.size_slopes @ self.sizes
         return gap, inverse(sight.information) + slopes @ self.joint_covariance @ slopes.T
 

@@ -1,5 +1,6 @@
 """A frame at halving sizes, and its lens as a table that compiled code can read."""
 
+import math
 from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -55,4 +56,4 @@ class Pyramid:
 
     def level_for(self, focal: float) -> int:
         """The smallest level that is about as sharp as `focal`."""
-        return min(max(int(np.log2(self.frame.camera.focal / focal) + 0.4), 0), self.top)
+        return min(max(int(math.log2(self.frame.camera.focal / focal) + 0.4), 0), self.top)

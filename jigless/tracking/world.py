@@ -10,6 +10,7 @@ from jigless.tracking.fusion import Sight, Views, both_axes, inverse, moved_by
 _HEAD_INFORMATION = np.diag([np.radians(0.08) ** -2] * 3 + [0.0007**-2] * 3)
 _NO_HEAD_INFORMATION = 1e-2 * np.eye(6)
 _AGREEING_M = 0.004
+_STILL, _LEVERS = np.eye(6), np.pad(-cross_matrix(np.eye(3)), ((0, 0), (3, 0), (0, 3))).reshape(3, 36)
 
 
 def locate_camera(
@@ -42,9 +43,7 @@ def locate_camera(
 
 def levers(arms: Array) -> Array:
     """[..., 6, 6]: from a turn about a point and a shift, to the same motion about the end of each arm."""
-    design = np.broadcast_to(np.eye(6), (*arms.shape[:-1], 6, 6)).copy()
-    design[..., 3:, :3] = -cross_matrix(arms)
-    return design
+    return _STILL + (arms @ _LEVERS).reshape(*arms.shape[:-1], 6, 6)
 
 
 def in_camera(views: Views, world_from_camera: Array, camera_covariance: Array) -> tuple[Array, Array]:
