@@ -34,14 +34,14 @@ def event_of(finding: pb.Finding, person: str = "") -> Event:
     }
     reason = word_of(pb.Reason.Name(finding.reason)) if finding.reason else ""
     return Event(
-        word_of(pb.Verdict.Name(finding.verdict)),
+        word_of(pb.Verdict.Name(finding.verdict)),  # type: ignore[arg-type]
         finding.step,
         reason,
         finding.message,
         person,
         other_step=finding.other_step,
         **figures,
-    )  # type: ignore[arg-type]
+    )
 
 
 def _finding_of(event: Event) -> pb.Finding:
