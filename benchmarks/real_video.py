@@ -12,6 +12,7 @@ from jigless.frame import Frame
 from jigless.geometry import rigid
 from jigless.images import list_images, read_image
 from jigless.pipeline import Pipeline
+from jigless.rgbd.voter import Election
 from jigless.tracking.follower import Follower
 from jigless.tracking.found import Found
 from jigless.tracking.gauge import gauges_of
@@ -19,11 +20,16 @@ from jigless.tracking.pyramid import Pyramid
 from jigless.workspace import Workspace
 
 
-def main(workspace: str, scene: Path, depth: bool = False, stride: int = 1, find: bool = False) -> None:
-    """WORKSPACE comes from `jigless init` on the dataset's models. With --find, each frame is searched alone."""
+def main(
+    workspace: str, scene: Path, depth: bool = False, stride: int = 1, find: bool = False, votes: bool = False
+) -> None:
+    """WORKSPACE comes from `jigless init` on the dataset's models. With --find, each frame is searched alone.
+
+    --votes takes an RGB-D model's strongest instance of each part, with no refinement or verification.
+    """
     opened = Workspace.open(workspace)
     parts, follower, errors = {part.id: part for part in opened.parts}, Follower(gauges_of(opened)), {}
-    pipeline = Pipeline(opened) if find else None
+    pipeline = Pipeline(opened) if find or votes else None
     lenses, labels = (json.loads((scene / f"scene_{name}.json").read_text()) for name in ("camera", "gt"))
     for path in list_images(scene / "rgb")[::stride]:
         image, number = read_image(path), int(path.stem)
@@ -38,7 +44,11 @@ def main(workspace: str, scene: Path, depth: bool = False, stride: int = 1, find
         for part, pose in () if errors or pipeline else truths.items():
             follower.adopt(follower.start(Found(part, pose, 1.0, np.eye(6)), pyramid, pyramid, np.eye(4)))
         held = {track.gauge.part: track.found.pose for track in follower.live}
-        if pipeline:  # the surest of each part counts
+        if votes:
+            held = {
+                it.part: it.placement.pose for it in Election(pipeline.networks.voter, pyramid.frame).instances()[::-1]
+            }
+        elif find:  # the surest of each part counts
             held = {it.part: it.pose for it in reversed(pipeline.acquire(pyramid.frame, {}))}
         for part, pose in truths.items():
             errors.setdefault(part.name, []).append(part.pose_error(held[part], pose) if part in held else (9, 9))

@@ -50,6 +50,7 @@ class Pipeline:
             workspace.assembly,
         )
         self.gauges, self.lookalikes = gauges_of(workspace), Lookalikes(parts)
+        self._any_paint = model.config.any_paint
         self.doubles = Doubles(self.lookalikes, self._assembly)
         self.fitters = {part: Fitter(gauge) for part, gauge in self.gauges.items()}
         self.needs_depth, farthest = model.config.dense is not None, workspace.listing.working_distance_m[1]
@@ -124,7 +125,12 @@ class Pipeline:
             elif found.score > SURE_SCORE and iou > (0.6 if alike else 0.8):
                 return None
         search = Search(pyramid, candidate, self.fitters, [found for found, iou in ious.items() if iou < 0.7])
-        found = Found(search.fits[0].part, search.fits[0].pose, score(score_cues(candidate, search, view)), np.eye(6))
+        found = Found(
+            search.fits[0].part,
+            search.fits[0].pose,
+            score(score_cues(candidate, search, view, self._any_paint)),
+            np.eye(6),
+        )
         rivals = [other for other in kept if self.doubles.are_same(found, other, view)]
         if found.score >= LEAST_SCORE and all(found.score > rival.score for rival in rivals):
             for rival in rivals:

@@ -46,11 +46,11 @@ def gather(workspace, folders):
     finder, rankings, scores, duels = pipeline.Pipeline(workspace), [], [], []
     by_id, alike, best_of = {part.id: part for part in workspace.parts}, finder.lookalikes, identity._best_of
 
-    def record_search(candidate, search, view):
+    def record_search(candidate, search, view, any_paint):
         readings = ([it, *(Placement(own.part, it.pose @ own.pose) for own in alike.of(it.part))] for it in search.fits)
         right, cues = (
             np.array([any(is_right(it, labels) for it in own) for own in readings]),
-            score_cues(candidate, search, view),
+            score_cues(candidate, search, view, any_paint),
         )
         best = search.fits[0]
         same = (it for it in labels if alike.are_alike(by_id[it.part_id], best.part) and it.visible_fraction >= 0.5)

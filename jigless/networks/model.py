@@ -42,6 +42,7 @@ class ModelConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     detector: Literal["small", "tiny", "csp", "p5", "p6", "p7"] | None = None
     poet: PoetConfig | None = None
     dense: DenseConfig | None = None
+    any_paint: bool = False  # it learnt the parts in any colour or print
 
     def __post_init__(self) -> None:
         if not bool(self.detector) == bool(self.poet) != bool(self.dense):

@@ -32,7 +32,7 @@ SCORE_WEIGHTS = {
 }
 
 
-def score_cues(candidate: Candidate, search: Search, view: Camera) -> Array:
+def score_cues(candidate: Candidate, search: Search, view: Camera, any_paint: bool) -> Array:
     """In the order of SCORE_WEIGHTS, for the best fit."""
     fit = search.fits[0]
     silhouette, _, creases, _, hidden, exact, traceless = fit.lengths + 1e-3
@@ -46,7 +46,7 @@ def score_cues(candidate: Candidate, search: Search, view: Camera) -> Array:
             traceless / silhouette,
             hidden / (silhouette + creases + hidden),
             np.log(exact + 0.1),
-            np.sqrt(search.unexplained()) if fit.part.mesh.colours is None else _NEUTRAL_UNEXPLAINED,
+            np.sqrt(search.unexplained()) if fit.part.mesh.colours is None and not any_paint else _NEUTRAL_UNEXPLAINED,
             np.tanh(search.lead / 2),
             np.log((candidate.box[2:] - candidate.box[:2]).sum() / 100 + 0.01),
             logit(np.clip(candidate.evidence.probability(fit.part), 1e-3, 0.999)),

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import torch
 from torch.utils.data import DataLoader
 
@@ -109,7 +110,8 @@ def train(workspace: Workspace, plan: Plan, out: Path) -> None:
 
 def _objective(workspace: Workspace, plan: Plan, focal: float) -> AnyObjective:
     torch.manual_seed(plan.seed)
-    model = Model(ModelConfig.of(plan.preset, focal, workspace.parts, plan.detector, plan.variant))
+    config = ModelConfig.of(plan.preset, focal, workspace.parts, plan.detector, plan.variant)
+    model = Model(msgspec.structs.replace(config, any_paint=plan.any_paint))
     source = Model.load(plan.start_from) if isinstance(plan.start_from, Path) else None
     if source:
         transfer(model, source)
