@@ -128,7 +128,7 @@ class Pipeline:
         found = Found(
             search.fits[0].part,
             search.fits[0].pose,
-            score(score_cues(candidate, search, view, self._any_paint)),
+            score(score_cues(candidate, search, view, self._any_paint), self.needs_depth),
             np.eye(6),
         )
         rivals = [other for other in kept if self.doubles.are_same(found, other, view)]

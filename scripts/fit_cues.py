@@ -4,10 +4,11 @@
 
 A folder is a BOP dataset, or holds photos with none of the parts in them. Use frames that are kept for this purpose,
 never a benchmark's. The fits that are compared were themselves chosen by the current weights, so a penalty keeps the
-new ones near those; repeat until they settle.
+new ones near those; repeat until they settle. With RGB-D models, only the score's weights are theirs to take.
 """
 
 import sys
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from unittest.mock import patch
@@ -22,16 +23,23 @@ from jigless.datasets import Dataset
 from jigless.frame import Frame
 from jigless.geometry import box_iou
 from jigless.images import list_images, read_image
+from jigless.networks.model import Manifest
 from jigless.parts import Placement
+from jigless.rendering.depth_sensor import add_depth_noise
 from jigless.tracking import identity
 from jigless.tracking.search import CUE_WEIGHTS
 from jigless.tracking.verification import SCORE_WEIGHTS, score_cues
 from jigless.workspace import Workspace
 
 
-def frames_in(folder):
+def with_noise(labelled):
+    frame, rng = labelled.frame(), np.random.default_rng([labelled.scene, labelled.number])
+    return replace(frame, depth=add_depth_noise(labelled.depth(), frame.camera.focal, rng))
+
+
+def frames_in(folder, with_depth):
     if any(folder.rglob("scene_gt.json")):
-        return ((it.frame(), it.labels) for it in Dataset(folder).frames)
+        return ((with_noise(it) if with_depth else it.frame(), it.labels) for it in Dataset(folder).frames)
     images = map(read_image, list_images(folder))
     return ((Frame(it, Camera.centred(*it.shape[1::-1], 0.9 * max(it.shape))), []) for it in images)
 
@@ -69,7 +77,7 @@ def gather(workspace, folders):
         return best_of(trials)
 
     with patch.object(pipeline, "score_cues", record_search), patch.object(identity, "_best_of", record_trials):
-        for frame, labels in (item for folder in folders for item in frames_in(Path(folder))):  # noqa: B007
+        for frame, labels in (item for folder in folders for item in frames_in(Path(folder), finder.needs_depth)):  # noqa: B007
             finder.find(frame, {})
     return rankings, scores, duels
 
@@ -78,9 +86,13 @@ def fitted(loss, start, pull):
     return minimize(lambda weights: loss(weights) + pull * ((weights - start) ** 2).sum(), start).x.round(2).tolist()
 
 
-def report(rankings, scores, duels):
+def report(with_depth, rankings, scores, duels):
     print(fitted(lambda w: sum(logsumexp(cues @ w) - logsumexp(cues[ok] @ w) for cues, ok in rankings), CUE_WEIGHTS, 1))
-    weights = fitted(lambda w: np.logaddexp(0, -np.dot(scores, w)).sum(), np.array([*SCORE_WEIGHTS.values()]), 0.1)
+    weights = fitted(
+        lambda w: np.logaddexp(0, -np.dot(scores, w)).sum(),
+        np.array([*SCORE_WEIGHTS.values()])[:, int(with_depth)],
+        0.1,
+    )
     print(dict(zip(SCORE_WEIGHTS, weights, strict=True)))
     print(fitted(lambda w: np.logaddexp(0, -np.dot(duels, w)).sum(), identity.RIVAL_WEIGHTS, 0.3))
 
@@ -88,4 +100,5 @@ def report(rankings, scores, duels):
 if __name__ == "__main__":
     groups = [list(words) for is_break, words in groupby(sys.argv[1:], "+".__eq__) if not is_break]
     gathered = [gather(Workspace.open(name), folders) for name, *folders in groups]
-    report(*([row for rows in kind for row in rows] for kind in zip(*gathered, strict=True)))
+    with_depth = Manifest.read(Workspace.open(groups[0][0]).model_folder).config.dense is not None
+    report(with_depth, *([row for rows in kind for row in rows] for kind in zip(*gathered, strict=True)))

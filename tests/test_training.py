@@ -25,8 +25,7 @@ from jigless.errors import JiglessError
 from jigless.frame import Frame
 from jigless.geometry import box_iou, rigid
 from jigless.networks.model import Model, ModelConfig
-from jigless.patches import PatchReader
-from jigless.proposals import Proposer
+from jigless.proposals import ColourNetworks, ColourProposer
 from jigless.tracking.pyramid import Pyramid
 from jigless.workspace import DEMO, Workspace
 
@@ -76,10 +75,10 @@ def test_a_few_tiles_are_learnt_through_the_serving_code(bank, kit):
     for step in range(150):
         optimiser.step(total(objective(batch)), step / 150)
     model, errors, alike = objective.model.for_inference(torch.device("cpu")), [], Lookalikes(kit.parts)
-    for image, focal, _, _, classes, boxes, poses, learnable in zip(*batch, strict=True):
+    for image, focal, _, _, classes, boxes, poses, learnable, _ in zip(*batch, strict=True):
         camera = Camera.stereographic(TILE_SIZE, TILE_SIZE, float(focal))
-        reader, pyramid = PatchReader(model.crop, kit.parts, alike), Pyramid(Frame(image.numpy(), camera))
-        candidates = Proposer(model.poet, reader, pyramid, camera, Detector(model)(image.numpy())).candidates([], True)
+        networks, pyramid = ColourNetworks(model, kit.parts, alike, None), Pyramid(Frame(image.numpy(), camera))
+        candidates = ColourProposer(networks, pyramid, camera, Detector(model)(image.numpy())).candidates([], True)
         for index, box, truth in zip(
             classes[learnable], boxes[learnable].numpy(), poses[learnable].numpy(), strict=True
         ):

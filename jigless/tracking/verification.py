@@ -12,23 +12,23 @@ from jigless.tracking.search import Search
 # A doubtful part is likelier to be one where others are, so with no other in view it needs the higher score.
 LEAST_SCORE, LEAST_SCORE_ALONE = 0.4, 0.8
 _NEUTRAL_UNEXPLAINED = 0.3  # for a painted part, whose faces have edges of their own
-# Log odds per unit of each cue. `scripts/fit_cues.py` fits these and the search's weights on rendered scenes.
+# Log odds per unit of each cue, for a colour and for an RGB-D model. `scripts/fit_cues.py` fits them.
 SCORE_WEIGHTS = {
-    "constant": -6.9,
-    "detector_odds": 0.47,
-    "part_odds": 0.82,
-    "rotation_likelihood": 0.03,
-    "exact_share": 2.93,
-    "box_agreement": 2.33,
-    "traceless_share": 1.05,
-    "hidden_share": 1.61,
-    "log_exact_length": 0.5,
-    "root_unexplained": -2.14,
-    "lead": 0.9,
-    "log_box_size": 0.03,
-    "crop_odds": -0.07,
-    "patch_agreement": 3.75,
-    "patch_confidence": -0.28,
+    "constant": (-6.9, -6.67),
+    "detector_odds": (0.47, 0.81),
+    "part_odds": (0.82, 0.61),
+    "rotation_likelihood": (0.03, 0.07),
+    "exact_share": (2.93, 0.54),
+    "box_agreement": (2.33, 1.62),
+    "traceless_share": (1.05, -2.88),
+    "hidden_share": (1.61, -1.03),
+    "log_exact_length": (0.5, 0.52),
+    "root_unexplained": (-2.14, -2.68),
+    "lead": (0.9, 3.13),
+    "log_box_size": (0.03, -0.45),
+    "crop_odds": (-0.07, -0.28),
+    "patch_agreement": (3.75, 7.43),
+    "patch_confidence": (-0.28, 1.5),
 }
 
 
@@ -56,5 +56,5 @@ def score_cues(candidate: Candidate, search: Search, view: Camera, any_paint: bo
     )
 
 
-def score(cues: Array) -> float:
-    return float(expit(cues @ list(SCORE_WEIGHTS.values())))
+def score(cues: Array, with_depth: bool) -> float:
+    return float(expit(cues @ [pair[with_depth] for pair in SCORE_WEIGHTS.values()]))
