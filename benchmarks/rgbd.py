@@ -75,14 +75,14 @@ def percentiles(run, times):
     for _ in range(times + 1):
         started, _ = time.perf_counter(), run()
         seconds.append(time.perf_counter() - started)
-    return dict(zip(("p50_ms", "p99_ms"), np.percentile(seconds[1:], (50, 99)).round(4) * 1000, strict=True))
+    return dict(zip(("p50_ms", "p99_ms"), (1000 * np.percentile(seconds[1:], (50, 99))).round(1), strict=True))
 
 
 def speed(workspace, labelled):
     """A frame's picture through a lens that is wider, so that the light preset has its 12,800 points."""
     (pipeline := Pipeline(workspace)).warm_up()
     voter, device = pipeline.networks.voter, best_device()
-    frame = Frame(labelled.frame().image, Camera.centred(640, 480, 680), depth=labelled.depth())
+    frame = Frame(labelled.frame().image, Camera.centred(640, 480, 640), depth=labelled.depth())
     network = Model(ModelConfig.of("rgbd-published", 420, workspace.parts)).for_inference(device).dense
     inputs = [torch.tensor(it, device=device)[None] for it in (frame.image, frame.depth, 1066.0)]
 

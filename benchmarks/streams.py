@@ -25,11 +25,11 @@ _SWEEP_SECONDS, _WARM_UP_SECONDS = 4, 2
 def footage(parts, rate, seed):
     """One sweep of the camera, which is played to and fro."""
     sampler, rng = (
-        SceneSampler(Workspace.open("demo"), seed, mix=Mix(parts=(parts + 2,) * 2, hands=0)),
+        SceneSampler(Workspace.open("demo"), seed, mix=Mix(parts=(parts,) * 2, hands=0)),
         np.random.default_rng(seed),
     )
     scenes = (sampler.scene(index, CAMERA, "loose") for index in range(1000))
-    scene = next(it for it in scenes if sum(bool(body.part) for body in it.bodies) == parts + 2)
+    scene = next(it for it in scenes if sum(bool(body.part) for body in it.bodies) == parts)
     eye = swaying_eye(rng, scene.focus, float(np.linalg.norm(scene.world_from_camera[:3, 3])), 0.5)
     pan = Wander(rng, np.array([0.2]), 6.0)
     for at in np.arange(_SWEEP_SECONDS * rate) / rate:
@@ -74,7 +74,7 @@ def figures_of(rows, wanted, seconds):
 
 
 def main(
-    parts: int = 6,
+    parts: int = 10,
     rate: int = 30,
     clients: int = 1,
     replicas: int = 1,
@@ -82,7 +82,7 @@ def main(
     seed: int = 8027,
     as_json: AsJson = False,
 ) -> None:
-    """About --parts are in view at a time."""
+    """The scene has --parts, of which about two thirds are in view at a time."""
     pictures, started, report = list(footage(parts, rate, seed)), time.monotonic(), {}
     with demo_cluster(replicas) as (cluster, _), ThreadPoolExecutor(clients) as pool:
         with Client(port := cluster.ports["gateway"]) as client:
