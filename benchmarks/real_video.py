@@ -49,7 +49,7 @@ def main(
                 it.part: it.placement.pose for it in Election(pipeline.networks.voter, pyramid.frame).instances()[::-1]
             }
         elif find:  # the surest of each part counts
-            held = {it.part: it.pose for it in reversed(pipeline.acquire(pyramid.frame, {}))}
+            held = {it.part: it.pose for it in reversed(pipeline.acquire(pyramid, {}))}
         for part, pose in truths.items():
             errors.setdefault(part.name, []).append(part.pose_error(held[part], pose) if part in held else (9, 9))
     for name, rows in errors.items():

@@ -35,7 +35,7 @@ class Camera:
 
     def __post_init__(self) -> None:
         check_image_size(self.width, self.height)
-        if not np.isfinite([self.fx, self.fy, self.cx, self.cy, self.xi, *self.distortion]).all():
+        if not all(map(math.isfinite, (self.fx, self.fy, self.cx, self.cy, self.xi, *self.distortion))):
             raise JiglessError("the camera holds a value that is not a finite number")
         if min(self.fx, self.fy) < max(self.width, self.height) / 50:
             raise JiglessError(f"the camera's focal lengths ({self.fx:g}, {self.fy:g}) are too small to be in pixels")
@@ -87,12 +87,13 @@ class Camera:
 
     def project(self, points: Array) -> Array:
         """Pixels [..., 2] of points [..., 3]; NaN where the lens cannot see, or its polynomial folds back."""
-        widest = _radial_table(self.lens, self.distortion, self.xi)[0][-1]
+        pixels, widest = np.empty((*points.shape[:-1], 2)), _radial_table(self.lens, self.distortion, self.xi)[0][-1]
         with np.errstate(all="ignore"):
-            length = np.sqrt((points * points).sum(-1))
+            length = np.sqrt(np.einsum("...i,...i", points, points))
             x, y = _distort(self.lens, self.distortion, self.xi, points, length)
-            pixels = np.stack([self.fx * x + self.cx, self.fy * y + self.cy], -1)
-        return np.where((points[..., 2] > np.cos(widest) * length)[..., None], pixels, np.nan)
+            pixels[..., 0], pixels[..., 1] = self.fx * x + self.cx, self.fy * y + self.cy
+        pixels[~(points[..., 2] > math.cos(widest) * length)] = np.nan
+        return pixels
 
     def unproject(self, pixels: Array) -> Array:
         """Unit rays [..., 3] through pixels [..., 2]. Pixels beyond the lens's rim give the ray at the rim."""

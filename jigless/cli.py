@@ -1,6 +1,7 @@
 """The `jigless` command. Subcommands come from entry points, and import their heavy parts only when they run."""
 
 import logging
+import os
 import sys
 from importlib.metadata import entry_points
 
@@ -10,6 +11,7 @@ from jigless.errors import JiglessError
 
 
 def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # the matrices are small, and idle threads spin
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     app = typer.Typer(
         help="Markerless 6D poses and assembly guidance, learnt from CAD alone.",

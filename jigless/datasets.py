@@ -139,6 +139,7 @@ def _read_scene(folder: Path) -> list[LabelledFrame]:
 
 
 def _read_json(path: Path, schema: type[T]) -> T:
+    """A scene's labels are far larger than the limit on settings."""
     try:
         return msgspec.json.decode(path.read_text("utf-8-sig"), type=schema)
     except (OSError, UnicodeError, msgspec.MsgspecError) as error:

@@ -11,11 +11,11 @@ from fast_simplification import simplify
 from scipy.spatial import ConvexHull, KDTree
 from scipy.spatial.distance import cdist
 
-from jigless.geometry import Array
+from jigless.geometry import Array, sphere_points
 
 CREASE_ANGLE = np.radians(28)
 _LIGHT_FACES = 5000
-_SAMPLES = 8000
+_SAMPLES, _MOST_OUTERMOST = 8000, 800
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Mesh:
         gaps, nearest = KDTree(self.vertices).query(vertices := vertices * self.radius)
         if gaps.max() > 0.1 * self.radius:
             return self
-        return Mesh(vertices, faces, None if self.colours is None else self.colours[nearest])
+        return Mesh(vertices, faces.astype(int), None if self.colours is None else self.colours[nearest])
 
     @cached_property
     def digest(self) -> str:
@@ -76,13 +76,22 @@ class Mesh:
         return self.vertices[self._hull.vertices]
 
     @cached_property
+    def outermost(self) -> Array:
+        """The hull's points; of a finely curved part only enough to bound it, to about a thousandth of its size."""
+        if len(points := self.hull_points) <= _MOST_OUTERMOST:
+            return points
+        directions = np.array_split(sphere_points(2 * _MOST_OUTERMOST), 64)
+        return points[np.unique(np.concatenate([(some @ points.T).argmax(1) for some in directions]))]
+
+    @cached_property
     def radius(self) -> float:
         return float(np.linalg.norm(self.hull_points - self.centre, axis=1).max())
 
     @cached_property
     def diameter(self) -> float:
-        points = self.hull_points
-        return max(float(cdist(points[start : start + 512], points).max()) for start in range(0, len(points), 512))
+        return max(
+            float(cdist(some, self.hull_points).max()) for some in np.array_split(self.outermost, 32) if len(some)
+        )
 
     @cached_property
     def samples(self) -> tuple[Array, Array]:

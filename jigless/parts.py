@@ -107,7 +107,7 @@ class Part:
 
     def box(self, camera_from_part: Array, camera: Camera) -> Array:
         """Round the whole part in the picture, as far as the lens can see."""
-        pixels = camera.project(transform_points(camera_from_part, self.mesh.hull_points))
+        pixels = camera.project(transform_points(camera_from_part, self.mesh.outermost))
         pixels = pixels[np.isfinite(pixels[:, 0])]
         return bounding_box(pixels) if len(pixels) else np.zeros(4)
 

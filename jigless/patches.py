@@ -33,7 +33,7 @@ class Patches:
 
     def probability(self, part: Part) -> float:
         """That the box holds this part or one like it."""
-        return float(self.probabilities[:-1] @ self._reader.alike[self._reader.parts.index(part)])
+        return float(self.probabilities[:-1] @ self._reader.lookalikes.table[self._reader.parts.index(part)])
 
     def confidence(self, part: Part) -> float:
         return float(self._surface(self._reader.lookalikes.stand_in(part).part)[1].sum() / (len(self._rays) + 10))
@@ -97,7 +97,6 @@ class PatchReader:
     def __init__(self, network: CropNetwork, parts: Sequence[Part], lookalikes: Lookalikes) -> None:
         self.network, self.parts, self.lookalikes = network, list(parts), lookalikes
         self._read = Replayed(lambda crops: network(crops.permute(0, 3, 1, 2).float()))
-        self.alike = lookalikes.table(parts)
 
     @torch.inference_mode()
     def __call__(self, pyramid: Pyramid, view: Camera, boxes: Array) -> list[Patches]:

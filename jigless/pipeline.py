@@ -83,12 +83,12 @@ class Pipeline:
         follower.step(pyramid)
 
     def acquire(
-        self, frame: Frame, timings: Timings, tracked: Sequence[Placement] = (), known: Sequence[Found] = ()
+        self, pyramid: Pyramid, timings: Timings, tracked: Sequence[Placement] = (), known: Sequence[Found] = ()
     ) -> list[Found]:
         """The parts in a frame but for the `known`, the surest first. It also looks where `tracked` are."""
-        self.check(frame)
+        self.check(pyramid.frame)
         kept: _Kept = dict.fromkeys(known)
-        proposer = self.networks.read(pyramid := Pyramid(frame), timings, known)
+        proposer = self.networks.read(pyramid, timings, known)
 
         def examine(hints: Sequence[Placement], with_boxes: bool) -> list[Found]:
             with timed(timings, self.networks.stage):
@@ -113,7 +113,7 @@ class Pipeline:
 
     def find(self, frame: Frame, timings: Timings) -> list[Sighting]:
         """For a frame that stands alone."""
-        return [found.sighting(frame.camera) for found in self.acquire(frame, timings)]
+        return [found.sighting(frame.camera) for found in self.acquire(Pyramid(frame), timings)]
 
     def _verify(self, candidate: Candidate, pyramid: Pyramid, view: Camera, kept: _Kept) -> Found | None:
         """Adds the candidate to `kept` if it verifies, in place of any weaker reading of the same thing."""

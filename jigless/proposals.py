@@ -60,7 +60,7 @@ class ColourProposer:
             beliefs = (rough[row] + patches.probabilities[:-1]) / 2
             proposals = [
                 self._proposal(index, belief, rotation[row, index], position[row, index], sightlines, row)
-                for index, belief in worth_trying(beliefs, self._reader.alike, self._reader.parts, hint)
+                for index, belief in worth_trying(beliefs, self._reader.lookalikes.table, self._reader.parts, hint)
             ]
             proposals = [it for it in proposals if it.centre[2] > 0.02]
             if proposals and (hint or score * beliefs.sum() > _LEAST_JOINT):

@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -26,12 +26,12 @@ def state_folder(name: str) -> Path:
     return folder
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o666, replace: bool = True) -> None:
+def write_atomically(path: Path, content: bytes | Iterable[bytes], mode: int = 0o666, replace: bool = True) -> None:
     """Without `replace`, the first writer wins."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(6)}")
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fsync(file.fileno())
         if replace:

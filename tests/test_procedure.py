@@ -208,7 +208,7 @@ def test_a_run_is_the_sum_of_its_events(run, records):
     run.override("left", "Grace", "hidden by the harness", finding("left", "CANNOT_TELL", "NOT_IN_VIEW"), None)
     assert (run.status.state, run.status.serial, run.task.excused) == (pb.RUN_STATE_COMPLETE, "SN-1", ["glue", "left"])
     assert Run(Records(records.path), records.heading(1)).status == run.status
-    assert json.loads(report(records, [run], "json"))["runs"][0]["result"] == "complete_with_overrides"
+    assert json.loads("".join(report(records, [run.heading], "json")))["runs"][0]["result"] == "complete_with_overrides"
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 from jigless.camera import Camera
 from jigless.geometry import direction, invert, look_at, rigid, transform_points
+from jigless.rendering.depth import depth_and_ids, depth_of
 from jigless.rendering.rasteriser import rasteriser
 from jigless.rendering.scenes import Scene, SceneSampler, flat
 from jigless.rendering.simulated_camera import XR4, photograph
@@ -32,8 +33,27 @@ def test_model_coordinates_project_onto_their_own_pixels(parts, camera, pixels):
 
 
 def test_depth_is_planar_with_nothing_between_at_edges():
-    depth = rasteriser().depth([CUBE, FLOOR], Camera.centred(64, 64, 200), invert(look_at((0, 0, 0.5), (0, 0, 0))))
+    above = invert(look_at((0, 0, 0.5), (0, 0, 0)))
+    depth = depth_of([(CUBE.mesh, above), (FLOOR.mesh, above)], Camera.centred(65, 65, 200))
     assert set(np.unique((depth * 1e4).round())) == {4500, 5000}
+
+
+@pytest.mark.parametrize("index", range(4))
+def test_depth_on_the_cpu_is_opengls(kit, index):
+    """The bench reaches behind the camera, and is not a closed surface."""
+    scene = SceneSampler(kit, 4100).scene(index, OFF_CENTRE)
+    view = invert(scene.world_from_camera)
+    depth, ids = depth_and_ids([(it.mesh, view @ it.world_from_mesh) for it in scene.bodies], OFF_CENTRE)
+    drawn = rasteriser().geometry(scene.bodies, OFF_CENTRE, view)
+    assert len(np.unique(ids)) > 2 and ((ids == drawn.ids) & np.isclose(depth, drawn.depth, 1e-3)).mean() > 0.999
+
+
+@pytest.mark.parametrize("shift", [np.nan, np.inf, -np.inf, 1e300])
+@pytest.mark.parametrize("axis", range(3))
+def test_a_pose_that_is_not_finite_draws_nothing(shift, axis):
+    (pose := rigid(None, (0, 0, 0.3)))[axis, 3] = shift
+    with np.errstate(all="ignore"):
+        assert not depth_of([(CUBE.mesh, pose)], OFF_CENTRE).any()
 
 
 def test_visible_fraction_counts_what_is_hidden(parts):

@@ -2,19 +2,21 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from jigless.camera import Camera
+from jigless.cores import side_by_side
 from jigless.geometry import Array, bounding_box, invert, transform_points
 from jigless.images import write_image
 from jigless.parts import Part
-from jigless.rendering.rasteriser import rasteriser
+from jigless.rendering.depth import depth_of, window_round
 from jigless.rendering.simulated_camera import Photograph, Truth
-from jigless.rendering.stage import Body
 
 DEPTH_SCALE = 0.1  # millimetres per count; depths beyond 6.55 m are written as missing
 
@@ -44,29 +46,31 @@ def write_scene(folder: Path, camera: Camera, shots: Iterable[tuple[Photograph, 
     """`shots` are photographs with their `world_from_camera`. Returns how many there were."""
     for name in ("rgb", "depth", "mask", "mask_visib"):
         (folder / name).mkdir(parents=True)
-    tables: dict[str, dict[int, Any]] = {"scene_camera": {}, "scene_gt": {}, "scene_gt_info": {}}
-    for number, (photo, world_from_camera) in enumerate(shots):
-        counts = (photo.geometry.depth * 1000 / DEPTH_SCALE).round()
-        depth = np.where(counts < 2**16, counts, 0).astype(np.uint16)
-        write_image(folder / "rgb" / f"{number:06d}.png", photo.image)
-        write_image(folder / "depth" / f"{number:06d}.png", depth)
-        lens = {"cam_K": camera.matrix.ravel().tolist(), "depth_scale": DEPTH_SCALE}
-        tables["scene_camera"][number] = lens | _pose_fields("w2c", invert(world_from_camera))
-        tables["scene_gt"][number] = [
-            {"obj_id": it.part.id} | _pose_fields("m2c", it.camera_from_part) for it in photo.truths
-        ]
-        tables["scene_gt_info"][number] = infos = []
-        for index, truth in enumerate(photo.truths):
-            seen = photo.geometry.ids == truth.body_id
-            whole = seen | (rasteriser().depth([Body(truth.part.mesh, truth.camera_from_part)], camera, np.eye(4)) > 0)
-            for name, mask in (("mask", whole), ("mask_visib", seen)):
-                write_image(folder / name / f"{number:06d}_{index:06d}.png", 255 * mask.view(np.uint8))
-            infos.append(
-                _info(truth, camera, world_from_camera, seen) | {"px_count_valid": int((depth[whole] > 0).sum())}
-            )
-    for name, table in tables.items():
-        (folder / f"{name}.json").write_text(json.dumps(table))
-    return len(tables["scene_gt"])
+    rows = list(side_by_side(partial(_write_frame, folder, camera), enumerate(shots)))
+    for name, column in zip(("scene_camera", "scene_gt", "scene_gt_info"), zip(*rows, strict=True), strict=True):
+        (folder / f"{name}.json").write_text(json.dumps(dict(enumerate(column))))
+    return len(rows)
+
+
+def _write_frame(folder: Path, camera: Camera, shot: tuple[int, tuple[Photograph, Array]]) -> tuple[Any, Any, Any]:
+    """Returns its entries in the scene's three files."""
+    number, (photo, world_from_camera) = shot
+    counts = (photo.geometry.depth * 1000 / DEPTH_SCALE).round()
+    depth = np.where(counts < 2**16, counts, 0).astype(np.uint16)
+    write_image(folder / "rgb" / f"{number:06d}.png", photo.image)
+    write_image(folder / "depth" / f"{number:06d}.png", depth)
+    infos = []
+    for index, truth in enumerate(photo.truths):
+        seen = cv2.inRange(photo.geometry.ids, truth.body_id, truth.body_id)
+        window, close = window_round(posed := [(truth.part.mesh, truth.camera_from_part)], camera)
+        (whole := seen.copy())[window][depth_of(posed, close) > 0] = 255
+        for name, mask in (("mask", whole), ("mask_visib", seen)):
+            write_image(folder / name / f"{number:06d}_{index:06d}.png", mask)
+        valid = {"px_count_valid": int(np.count_nonzero(depth[window][whole[window] > 0]))}
+        infos.append(_info(truth, camera, world_from_camera, seen) | valid)
+    lens = {"cam_K": camera.matrix.ravel().tolist(), "depth_scale": DEPTH_SCALE}
+    poses = [{"obj_id": it.part.id} | _pose_fields("m2c", it.camera_from_part) for it in photo.truths]
+    return lens | _pose_fields("w2c", invert(world_from_camera)), poses, infos
 
 
 def _info(truth: Truth, camera: Camera, world_from_camera: Array, seen: Array) -> dict[str, Any]:
@@ -74,11 +78,12 @@ def _info(truth: Truth, camera: Camera, world_from_camera: Array, seen: Array) -
     xs, ys, zs = bounding_box(in_world).reshape(2, 3).T
     corners = np.array([(x, y, z) for z, x, y in product(zs, xs, ys)])
     pixels = camera.project(transform_points(invert(world_from_camera), corners))
+    (left, top, width, height), count = cv2.boundingRect(seen), cv2.countNonZero(seen)
     return {
         "bbox_obj": _sized(truth.part.box(truth.camera_from_part, camera)),
-        "bbox_visib": _sized(bounding_box(np.argwhere(seen)[:, ::-1])),
-        "px_count_all": round(seen.sum() / truth.visible_fraction),
-        "px_count_visib": int(seen.sum()),
+        "bbox_visib": [left, top, width - 1, height - 1],
+        "px_count_all": round(count / truth.visible_fraction),
+        "px_count_visib": count,
         "visib_fract": truth.visible_fraction,
         "bbox_3d_world": (1000 * corners).round(3).tolist(),
         "bbox_3d_pixels": [pixel.round(2).tolist() if np.isfinite(pixel).all() else None for pixel in pixels],

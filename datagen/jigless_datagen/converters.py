@@ -12,6 +12,7 @@ import trimesh
 import yaml
 
 from jigless.camera import Camera
+from jigless.cores import side_by_side
 from jigless.datasets import Dataset, Label, LabelledFrame
 from jigless.images import write_image
 from jigless.storage import file_stem
@@ -96,7 +97,7 @@ def to_ycb_video(splits: Splits, names: Names, models: Path, out: Path) -> None:
         shape.export(folder / "textured.obj")
         np.savetxt(folder / "points.xyz", trimesh.sample.sample_surface(shape, 2620, seed=0)[0], "%.6f")
     sets: dict[str, list[str]] = {"classes": list(words.values()), "train": [], "val": []}
-    videos: dict[tuple[str, int], int] = {}
+    videos, frames = dict[tuple[str, int], int](), list[tuple[str, LabelledFrame]]()
     for split, dataset in splits.items():
         for labelled in dataset.frames:
             video = videos.setdefault((split, labelled.scene), len(videos))
@@ -104,7 +105,8 @@ def to_ycb_video(splits: Splits, names: Names, models: Path, out: Path) -> None:
             sets["train" if split.startswith("train") else "val"].append(
                 name := f"{video:04d}/{labelled.number + 1:06d}"
             )
-            _write_ycb_frame(f"{out / 'data' / name}-", labelled, classes, words)
+            frames.append((f"{out / 'data' / name}-", labelled))
+    list(side_by_side(lambda frame: _write_ycb_frame(frame[0], frame[1], classes, words), frames))
     (out / "image_sets").mkdir()
     for name, lines in (sets | {"trainval": sets["train"] + sets["val"]}).items():
         (out / "image_sets" / f"{name}.txt").write_text("".join(f"{line}\n" for line in lines))

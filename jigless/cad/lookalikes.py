@@ -35,6 +35,7 @@ class Lookalikes:
         # Every other reading of a picture of a part. Its exact symmetries are not other readings.
         self.of = cache(self._readings)
         self._rank = {part: rank for rank, part in enumerate(parts)}
+        self.table = np.array([[self.are_alike(first, second) for second in parts] for first in parts])
 
     def _readings(self, part: Part) -> list[Placement]:
         readings: list[Placement] = []
@@ -47,9 +48,6 @@ class Lookalikes:
 
     def are_alike(self, first: Part, second: Part) -> bool:
         return first is second or any(alike.part is second for alike in self._others[first])
-
-    def table(self, parts: Sequence[Part]) -> Array:
-        return np.array([[self.are_alike(first, second) for second in parts] for first in parts])
 
     def as_part(self, placed: Placement, part: Part) -> Array:
         """The pose at which `part` lies where its look-alike does."""

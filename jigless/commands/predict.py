@@ -29,31 +29,50 @@ def predict(
 ) -> None:
     """Find parts in pictures, without a server. Prints one line of JSON per picture."""
     from jigless.camera_files import read_camera
+    from jigless.cores import side_by_side
     from jigless.depth_files import depth_beside, pictures_in
-    from jigless.frame import Frame
+    from jigless.frame import Frame, Sighting
     from jigless.workspace import Workspace
 
     calibrated, opened = read_camera(camera), Workspace.open(workspace)
     files = [file for path in inputs for file in (pictures_in(path) if path.is_dir() else [path])]
 
+    from jigless.networks.device import share_cores
     from jigless.pipeline import Pipeline
     from jigless.tracking.tracker import Tracker
 
-    pipeline = Pipeline(opened)
-    find, number, failures = Tracker(pipeline).step if track else pipeline.find, 0, 0
-    for file in files:
-        try:
-            for seconds, image in _pictures(file, number):
-                metres = depth_beside(file, depth_scale) if depth or depth_scale or pipeline.needs_depth else None
-                sightings = find(Frame(image, calibrated.resized(*image.shape[1::-1]), seconds, depth=metres), {})
-                parts = [sighting.as_json() for sighting in sightings]
-                typer.echo(json.dumps({"frame": number, "source": str(file), "parts": parts}))
+    pipeline, failed = Pipeline(opened), set[Path]()
+    find = Tracker(pipeline).step if track else pipeline.find
+
+    def frames() -> Iterator[tuple[Path, Frame | JiglessError]]:
+        number = 0
+        for file in files:
+            try:
+                for seconds, image in _pictures(file, number):
+                    metres = depth_beside(file, depth_scale) if depth or depth_scale or pipeline.needs_depth else None
+                    yield file, Frame(image, calibrated.resized(*image.shape[1::-1]), seconds, depth=metres)
+                    number += 1
+            except JiglessError as error:
+                yield file, error
                 number += 1
+
+    def searched(given: tuple[Path, Frame | JiglessError]) -> tuple[Path, list[Sighting] | JiglessError]:
+        file, frame = given
+        try:
+            return file, find(frame, {}) if isinstance(frame, Frame) else frame
         except JiglessError as error:
-            log.error("%s: %s", file, str(error).removeprefix(f"{file}: "))
-            number, failures = number + 1, failures + 1
-    if failures:
-        raise JiglessError(f"{failures} of {len(files)} files could not be used")
+            return file, error
+
+    if not track:
+        share_cores()
+    for number, (file, result) in enumerate((map if track else side_by_side)(searched, frames())):
+        if isinstance(result, list):
+            typer.echo(json.dumps({"frame": number, "source": str(file), "parts": [it.as_json() for it in result]}))
+        elif file not in failed:
+            log.error("%s: %s", file, str(result).removeprefix(f"{file}: "))
+            failed.add(file)
+    if failed:
+        raise JiglessError(f"{len(failed)} of {len(files)} files could not be used")
 
 
 def _pictures(file: Path, number: int) -> Iterator[tuple[float, "Array"]]:

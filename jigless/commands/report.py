@@ -30,7 +30,6 @@ def report(
     """Print the inspection record of a run: a page to print and sign, CSV or JSON."""
     from jigless.procedure import report as reports
     from jigless.procedure.records import Records
-    from jigless.procedure.runs import Run
     from jigless.storage import write_atomically
     from jigless.workspace import Workspace
 
@@ -44,5 +43,5 @@ def report(
     if not (headings := [it for it in headings if not serial or it.serial == serial.strip()]):
         raise JiglessError(f"no run has the serial number {serial!r}" if serial else "no run has been started yet")
     chosen: Any = form or suffix
-    content = reports.report(opened, [Run(opened, heading) for heading in headings], chosen).encode()
-    write_atomically(out, content) if out else sys.stdout.buffer.write(content)
+    content = map(str.encode, reports.report(opened, headings, chosen))
+    write_atomically(out, content) if out else sys.stdout.buffer.writelines(content)

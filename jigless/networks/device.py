@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from jigless.cores import usable_cores, usable_threads
 from jigless.errors import JiglessError
 
 _NVIDIA_DEVICE = Path("/dev/nvidiactl")
@@ -27,6 +28,11 @@ def reduced_precision(device: torch.device) -> torch.autocast:
     """bfloat16 where the hardware has it; emulated, it is slower than float32."""
     native = torch.cuda.is_bf16_supported(False) if device.type == "cuda" else torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, enabled=native, cache_enabled=False)
+
+
+def share_cores() -> None:
+    """Among frames that are searched side by side."""
+    torch.set_num_threads(usable_cores() // usable_threads())
 
 
 def filled(numbers: Iterable[float], device: torch.device) -> Tensor:

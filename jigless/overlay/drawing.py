@@ -1,6 +1,8 @@
 """Primitives and captions drawn on an RGB picture, in place."""
 
 from functools import lru_cache
+from itertools import pairwise
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,22 +19,26 @@ EM_PIXELS = 32  # of a label's mask
 
 def draw_primitives(image: Array, camera: Camera, drawing: pb.Primitives) -> None:
     weight = max(round(camera.height / 700), 1)
-    for lines in sorted(drawing.lines, key=lambda lines: lines.kind):
-        pixels = camera.project(np.array(lines.segments).reshape(-1, 2, 3))
-        fixed = (pixels[(np.abs(pixels) < 1e5).all((1, 2))] * 2**_FRACTION_BITS).round().astype(np.int32)
+    groups = sorted(drawing.lines, key=lambda lines: lines.kind)
+    ends = np.cumsum([0, *(len(lines.segments) // 6 for lines in groups)]).tolist()
+    pixels = camera.project(np.concatenate([[], *(lines.segments for lines in groups)]).reshape(-1, 2, 3))
+    is_drawn: Any = (np.abs(pixels) < 1e5).all((1, 2))
+    fixed = (np.where(is_drawn[:, None, None], pixels, 0) * 2**_FRACTION_BITS).round().astype(np.int32)
+    for lines, (start, end) in zip(groups, pairwise(ends), strict=True):
+        segments = list(fixed[start:end][is_drawn[start:end]])
         thickness = weight + (lines.kind != pb.LINE_KIND_OUTLINE) + (lines.kind == pb.LINE_KIND_ARROW)
-        cv2.polylines(image, list(fixed), False, _rgb(lines.colour), thickness, cv2.LINE_AA, _FRACTION_BITS)
+        cv2.polylines(image, segments, False, _rgb(lines.colour), thickness, cv2.LINE_AA, _FRACTION_BITS)
     taken: list[tuple[int, int, int]] = []
-    for label in drawing.labels:
-        anchor = camera.project(np.array(label.position))
+    anchors = camera.project(np.reshape([label.position for label in drawing.labels], (-1, 3)))
+    for label, anchor in zip(drawing.labels, anchors, strict=True):
         if not (np.isfinite(anchor).all() and label.mask):
             continue
         plate = _label_plate(label.mask, label.colour, _text_size(image), camera.width)
         height, width = plate.shape[:2]
-        left = int(np.clip(anchor[0] - width / 2, 0, max(camera.width - width, 0)))
-        top = int(np.clip(anchor[1] - height - 3, 0, max(camera.height - height, 0)))
-        while top > 0 and any(left < right and x < left + width and abs(y - top) <= height for x, right, y in taken):
-            top -= 2
+        left = int(max(min(anchor[0] - width / 2, camera.width - width), 0))
+        top = int(max(min(anchor[1] - height - 3, camera.height - height), 0))
+        for y in sorted((y for x, right, y in taken if left < right and x < left + width), reverse=True):
+            top = y - height - 1 if abs(y - top) <= height else top
         taken.append((left, left + width, top))
         _paste(image, plate, left, top)
     top = 8

@@ -1,15 +1,14 @@
 """What to draw for posed parts, in the camera's frame."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 
 from jigless.geometry import Array, transform_points, unit
 from jigless.overlay.lettering import lettered
 from jigless.parts import Part, Placement
-from jigless.rendering.rasteriser import close_up, rasteriser
-from jigless.rendering.stage import Body
+from jigless.rendering.depth import close_up, depth_of
 from jigless.tracking.edges import edges_of
 from jigless.v1 import types_pb2 as pb
 
@@ -63,7 +62,7 @@ def guiding_primitives(
 
 
 def _above(placed: Placement) -> list[float]:
-    hull, (x, _, z) = transform_points(placed.pose, placed.part.mesh.hull_points), placed.centre
+    hull, (x, _, z) = transform_points(placed.pose, placed.part.mesh.outermost), placed.centre
     return [x, (hull[:, 1] / hull[:, 2].clip(1e-3)).min() * z, z]
 
 
@@ -79,21 +78,18 @@ def _arrow(start: Array, end: Array) -> Array | None:
 
 
 def _outlines(placements: Sequence[Placement]) -> list[Array]:
-    bodies = [Body(placed.part.mesh, placed.pose) for placed in placements]
     centres = np.array([placed.centre for placed in placements]).reshape(-1, 3)
     distances = np.linalg.norm(centres, axis=1).clip(1e-6)
-    spans = np.arcsin(np.minimum(np.array([body.mesh.radius for body in bodies]) / distances, 1))
+    spans = np.arcsin(np.minimum(np.array([it.part.mesh.radius for it in placements]) / distances, 1))
     overlaps = np.arccos((centres @ centres.T / np.outer(distances, distances)).clip(-1, 1)) < spans + spans[:, None]
-    return [
-        _outline(it, [bodies[index] for index in np.flatnonzero(row)])
-        for it, row in zip(placements, overlaps, strict=True)
-    ]
+    return [_outline(it, list(compress(placements, row))) for it, row in zip(placements, overlaps, strict=True)]
 
 
-def _outline(placed: Placement, bodies: Sequence[Body]) -> Array:
-    hull = transform_points(placed.pose, placed.part.mesh.hull_points)
+def _outline(placed: Placement, around: Sequence[Placement]) -> Array:
+    hull = transform_points(placed.pose, placed.part.mesh.outermost)
     edges, (camera, turn) = edges_of(placed.part.mesh), close_up(hull, _DEPTH_SIZE)
-    shown = edges.showing(turn @ placed.pose, camera, rasteriser().depth(bodies, camera, turn))[0]
+    depth = depth_of(((it.part.mesh.light, turn @ it.pose) for it in around), camera)
+    shown = edges.showing(turn @ placed.pose, camera, depth)[0]
     if not len(shown):
         return np.empty((0, 2, 3))
     breaks = (np.diff(shown) > 1) | (np.diff(edges.edge[shown]) > 0) | (shown[1:] % _PIECES_PER_SEGMENT == 0)

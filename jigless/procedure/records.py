@@ -107,13 +107,13 @@ class Records:
 
     def headings(self, serial: str = "", before: int = 0, most: int = -1) -> list[Heading]:
         """The latest first, of the runs whose serial number holds `serial`."""
-        query = "SELECT * FROM runs WHERE instr(lower(serial), lower(?)) AND (id < ? OR ? = 0) ORDER BY id DESC LIMIT ?"
-        return [Heading(*row) for row in self._rows(query, serial, before, before, most)]
+        query = "SELECT * FROM runs WHERE instr(lower(serial), lower(?)) AND id < ? ORDER BY id DESC LIMIT ?"
+        return [Heading(*row) for row in self._rows(query, serial, before or 2**63 - 1, most)]
 
     def heading(self, run: int) -> Heading:
-        if not (found := self.headings(before=run + 1, most=1)) or found[0].id != run:
+        if not (found := self._rows("SELECT * FROM runs WHERE id = ?", run)):
             raise JiglessError(f"there is no run {run}")
-        return found[0]
+        return Heading(*found[0])
 
     def latest_of_each_station(self) -> list[Heading]:
         return [

@@ -4,14 +4,14 @@ import base64
 import csv
 import io
 import json
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
 import jinja2
 
-from jigless.procedure.records import VERSION, Records
+from jigless.procedure.records import VERSION, Heading, Records
 from jigless.procedure.runs import Run, event_of, word_of
 from jigless.v1 import procedure_pb2 as pb
 
@@ -29,23 +29,33 @@ _RUN_FIELDS = (
 )
 
 
-def report(records: Records, runs: Sequence[Run], form: Format) -> str:
-    summaries = [_summary(run) for run in runs]
+def report(records: Records, headings: Sequence[Heading], form: Format) -> Iterator[str]:
+    """In pieces, since a year's pictures would not fit in memory."""
+    summaries = (_summary(Run(records, heading)) for heading in headings)
     if form == "json":
-        return json.dumps({"version": VERSION, "runs": summaries}, indent=2, ensure_ascii=False) + "\n"
-    if form == "csv":
-        return _table(summaries)
-    for run, summary in zip(runs, summaries, strict=True):
-        for event, picture in zip(summary["events"], records.pictures(run.heading.id), strict=False):
-            event["picture"] = picture and base64.b64encode(picture).decode()
-    page = jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
-    return page.render(runs=summaries)
+        yield json.dumps({"version": VERSION, "runs": list(summaries)}, indent=2, ensure_ascii=False) + "\n"
+    elif form == "csv":
+        yield from _table(summaries)
+    else:
+        illustrated = (_with_pictures(records, summary) for summary in summaries)
+        yield from _page().generate(runs=illustrated, serials=[heading.serial for heading in headings])
+
+
+@cache
+def _page() -> jinja2.Template:
+    return jinja2.Template(Path(__file__).with_name("report.html").read_text("utf-8"), autoescape=True)
+
+
+def _with_pictures(records: Records, summary: dict[str, Any]) -> dict[str, Any]:
+    for event, picture in zip(summary["events"], records.pictures(summary["id"]), strict=False):
+        event["picture"] = picture and base64.b64encode(picture).decode()
+    return summary
 
 
 def _summary(run: Run) -> dict[str, Any]:
     status, steps = run.status, []
     for step in status.steps:
-        last = asdict(event_of(step.finding, step.person))
+        last = vars(event_of(step.finding, step.person))
         verdict = {"verdict": last["kind"] if step.finding.verdict else "not_done"}
         verdict |= {name: value for name, value in last.items() if name not in ("kind", "step", "time")}
         limits = {name: getattr(step, name) or None for name in ("tolerance_mm", "tolerance_deg")}
@@ -55,19 +65,18 @@ def _summary(run: Run) -> dict[str, Any]:
     if status.state == pb.RUN_STATE_COMPLETE:
         result = "complete_with_overrides" if any(it["verdict"] == "overridden" for it in steps) else "passed"
     heading = {name: getattr(status, name) for name in _RUN_FIELDS}
-    return heading | {"result": result, "steps": steps, "events": [asdict(event) for event in run.events]}
+    return heading | {"result": result, "steps": steps, "events": [dict(vars(event)) for event in run.events]}
 
 
-def _table(summaries: Sequence[dict[str, Any]]) -> str:
+def _table(summaries: Iterable[dict[str, Any]]) -> Iterator[str]:
     """A row per step. It begins with a byte order mark, without which Excel garbles other scripts."""
-    rows = [
-        {f"run_{name}": run[name] for name in (*_RUN_FIELDS, "result")} | step
-        for run in summaries
-        for step in run["steps"]
-    ]
-    writer = csv.writer(text := io.StringIO())
-    writer.writerows([rows[0].keys(), *(map(_as_text, row.values()) for row in rows)] if rows else [])
-    return "\ufeff" + text.getvalue()
+    yield "\ufeff"
+    for number, run in enumerate(summaries):
+        rows = [{f"run_{name}": run[name] for name in (*_RUN_FIELDS, "result")} | step for step in run["steps"]]
+        writer = csv.writer(text := io.StringIO())
+        writer.writerows([] if number else [rows[0].keys()])
+        writer.writerows(map(_as_text, row.values()) for row in rows)
+        yield text.getvalue()
 
 
 def _as_text(value: object) -> object:

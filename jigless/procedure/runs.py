@@ -1,5 +1,6 @@
 """A run of the procedure on one serial number. Its state is whatever its recorded events add up to."""
 
+from functools import lru_cache
 from typing import Self
 
 import msgspec
@@ -61,12 +62,17 @@ def _finding_of(event: Event) -> pb.Finding:
     )
 
 
+@lru_cache(maxsize=8)
+def _decoded(procedure: str) -> Procedure:
+    return msgspec.json.decode(procedure, type=Procedure)
+
+
 class Run:
     """Not for several threads at once."""
 
     def __init__(self, records: Records, heading: Heading) -> None:
         self._records, self.heading, self.events = records, heading, records.events(heading.id)
-        self.procedure = msgspec.json.decode(records.procedure(heading.procedure_version), type=Procedure)
+        self.procedure = _decoded(records.procedure(heading.procedure_version))
         self._add_up()
 
     @classmethod

@@ -89,7 +89,9 @@ class Procedure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         steps, all_before = [], True
         for step in self.steps:
             if step.id not in done:
-                steps += [step] if (all_before if step.after is None else set(step.after) <= set(done)) else []
+                steps += (
+                    [step] if (all_before if step.after is None else all(name in done for name in step.after)) else []
+                )
                 all_before = False
         return steps
 

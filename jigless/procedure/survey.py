@@ -1,7 +1,6 @@
 """Where the assembly stands among a camera's tracks, and which of them sits in which step's place."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -101,7 +100,7 @@ class Survey:
             centre_from_assembly = invert(pose) @ equivalent @ invert(other.target)
         for spin in other.part.symmetries.continuous[:1]:  # its turn about that was chosen, not measured
             axis = np.append(pose[:3, :3] @ unit(spin.axis), np.zeros(3))
-            sights = [replace(it, information=it.information + 1e5 * np.outer(axis, axis)) for it in sights]
+            sights = [it._replace(information=it.information + 1e5 * np.outer(axis, axis)) for it in sights]
         return Reference(other.step.id, other.track, sights, centre_from_assembly)
 
     def _steps_moved_by(self, turn: Array) -> set[str]:

@@ -14,12 +14,13 @@ import numpy as np
 
 from jigless.camera import Camera
 from jigless.errors import JiglessError
-from jigless.geometry import Array, invert, look_at, rigid, rotation_to_ray, transform_points
+from jigless.geometry import Array, invert, look_at, transform_points
 from jigless.mesh import Mesh
+from jigless.rendering.depth import NEAREST_M
 from jigless.rendering.stage import Body, Lighting, Texture
 
 _SHADERS = Path(__file__).parent / "shaders"
-_NEAR, _FAR = 0.01, 100.0
+_NEAR, _FAR = NEAREST_M, 100.0
 _SHADOW_SIZE = 512
 _SRGB8_ALPHA8, _FRAMEBUFFER_SRGB = 0x8C43, 0x8DB9  # with these, samples are averaged as light, as a lens does
 _per_thread = threading.local()
@@ -37,14 +38,6 @@ def rasteriser() -> "Rasteriser":
     if not hasattr(_per_thread, "rasteriser"):
         _per_thread.rasteriser = Rasteriser()
     return _per_thread.rasteriser
-
-
-def close_up(points: Array, size: int) -> tuple[Camera, Array]:
-    """A square pinhole camera that is turned to `points` and just holds them, and `close_up_from_camera`."""
-    turn = rigid(rotation_to_ray((points.min(0) + points.max(0)) / 2).T)
-    turned = transform_points(turn, points)
-    reach = np.abs(turned[:, :2] / turned[:, 2:].clip(1e-3)).max()
-    return Camera.centred(size, size, (size / 2 - 1) / np.clip(reach, 0.005, 5)), turn
 
 
 class Rasteriser:
@@ -73,14 +66,15 @@ class Rasteriser:
         self._geometry_target = lru_cache(8)(self._new_geometry_target)
         self._colour_targets = lru_cache(4)(self._new_colour_targets)
 
-    def depth(self, bodies: Sequence[Body], camera: Camera, camera_from_world: Array) -> Array:
-        return np.ascontiguousarray(self.depth_and_ids(bodies, camera, camera_from_world)[..., 0])
-
-    def depth_and_ids(self, bodies: Sequence[Body], camera: Camera, camera_from_world: Array) -> Array:
-        return _read(self._draw_geometry(bodies, camera, camera_from_world, 1), 0, 2, "f4")
-
     def geometry(self, bodies: Sequence[Body], camera: Camera, camera_from_world: Array) -> Geometry:
-        target = self._draw_geometry(bodies, camera, camera_from_world, 2)
+        self._gl.gc()
+        target = self._geometry_target(camera.width, camera.height)
+        target.use()
+        target.clear()
+        _set(self._programs["geometry"], clip_from_camera=_projection(camera))
+        for number, body in enumerate(bodies, 1):
+            self._programs["geometry"]["instance_id"] = number
+            self._draw("geometry", body, camera_from_world)
         surface = _read(target, 1, 4, "f4")
         return Geometry(_read(target, 0, 2, "f4")[..., 0], surface[..., 3].astype(np.uint16), surface[..., :3])
 
@@ -112,7 +106,7 @@ class Rasteriser:
             occlusion_radius=lighting.occlusion_radius,
             exposure=lighting.exposure,
         )
-        depth_map = self._geometry_target(camera.width, camera.height, 2).color_attachments[0]
+        depth_map = self._geometry_target(camera.width, camera.height).color_attachments[0]
         maps: dict[str, Any] = {
             "depth_map": depth_map,
             "shadow_map": self._shadow_map,
@@ -129,19 +123,6 @@ class Rasteriser:
             self._draw("colour", body, camera_from_world)
         self._gl.copy_framebuffer(resolved, multisampled)
         return np.ascontiguousarray(_read(resolved, 0, 4, "f1")[..., :3]), geometry
-
-    def _draw_geometry(
-        self, bodies: Sequence[Body], camera: Camera, camera_from_world: Array, outputs: int
-    ) -> moderngl.Framebuffer:
-        self._gl.gc()
-        target = self._geometry_target(camera.width, camera.height, outputs)
-        target.use()
-        target.clear()
-        _set(self._programs["geometry"], clip_from_camera=_projection(camera))
-        for number, body in enumerate(bodies, 1):
-            self._programs["geometry"]["instance_id"] = number
-            self._draw("geometry", body, camera_from_world)
-        return target
 
     def _draw_shadows(self, bodies: Sequence[Body], lighting: Lighting) -> tuple[Array, float]:
         """Fills the shadow map; returns its transform and the size of its texels."""
@@ -185,8 +166,8 @@ class Rasteriser:
             self._textures[texture] = uploaded
         return self._textures[texture]
 
-    def _new_geometry_target(self, width: int, height: int, outputs: int) -> moderngl.Framebuffer:
-        textures = [self._gl.texture((width, height), channels, dtype="f4") for channels in (2, 4)[:outputs]]
+    def _new_geometry_target(self, width: int, height: int) -> moderngl.Framebuffer:
+        textures = [self._gl.texture((width, height), channels, dtype="f4") for channels in (2, 4)]
         return self._gl.framebuffer(textures, self._gl.depth_renderbuffer((width, height)))
 
     def _new_colour_targets(self, width: int, height: int) -> tuple[moderngl.Framebuffer, moderngl.Framebuffer]:

@@ -13,7 +13,8 @@ from jigless.datasets import Label
 from jigless.geometry import Array, bounding_box, invert, transform_points
 from jigless.mesh import Mesh
 from jigless.parts import Part
-from jigless.rendering.rasteriser import Geometry, close_up, rasteriser
+from jigless.rendering.depth import close_up, depth_of
+from jigless.rendering.rasteriser import Geometry, rasteriser
 from jigless.rendering.scenes import Scene
 from jigless.rendering.stage import Body
 from jigless.resampling import pixel_map, remap
@@ -60,7 +61,7 @@ def _through_lens(scene: Scene, camera: Camera, camera_from_world: Array) -> tup
     """One sharp pinhole picture of a wide lens's whole view would be huge, so only the parts' region is sharp."""
     whole, pixels = _tangents(camera.border_rays()), camera.width * camera.height
     hulls = [
-        transform_points(camera_from_world @ it.world_from_mesh, it.mesh.hull_points) for it in scene.bodies if it.part
+        transform_points(camera_from_world @ it.world_from_mesh, it.mesh.outermost) for it in scene.bodies if it.part
     ]
     region = (_tangents(np.concatenate(hulls)) + np.repeat([-0.04, 0.04], 2)) if hulls else whole
     layers = []
@@ -120,8 +121,8 @@ def pixel_solid_angles(camera: Camera) -> Array:
 
 
 def _solid_angle(mesh: Mesh, camera_from_mesh: Array) -> float:
-    camera, turn = close_up(transform_points(camera_from_mesh, mesh.hull_points), 64)
-    rows, columns = np.nonzero(rasteriser().depth([Body(mesh, camera_from_mesh)], camera, turn))
+    camera, turn = close_up(transform_points(camera_from_mesh, mesh.outermost), 64)
+    rows, columns = np.nonzero(depth_of([(mesh, turn @ camera_from_mesh)], camera))
     cosines = camera.unproject(np.stack([columns, rows], 1))[:, 2]
     return max(float((cosines**3).sum()), 1.0) / camera.fx**2
 

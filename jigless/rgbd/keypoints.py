@@ -6,7 +6,8 @@ import numpy as np
 from jigless.geometry import Array, farthest_points, invert, look_at, sphere_points, transform_points
 from jigless.networks.dense import KEYPOINTS
 from jigless.parts import Part
-from jigless.rendering.rasteriser import close_up, rasteriser
+from jigless.rendering.depth import close_up
+from jigless.rendering.rasteriser import rasteriser
 from jigless.rendering.stage import Body, Lighting, Material
 
 _VIEWS, _SIZE = 24, 256

@@ -88,7 +88,7 @@ class DepthProposer:
     def __init__(self, voter: Voter, lookalikes: Lookalikes, pyramid: Pyramid, known: Sequence[Placement]) -> None:
         self._claims = list(known)
         self._voter, self._lookalikes, self._election = voter, lookalikes, Election(voter, pyramid.frame)
-        self.view, self._alike = self._election.view, lookalikes.table(voter.parts)
+        self.view, self._alike = self._election.view, lookalikes.table
 
     def candidates(self, hints: Sequence[Placement], with_boxes: bool) -> list[Candidate]:
         candidates = list(filter(None, map(self._candidate, self._election.instances(list(hints)))))

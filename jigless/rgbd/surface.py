@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from jigless.compiled import compiled, inlined, turned
 from jigless.frame import DEPTH_SIGMA_M, DEPTH_SIGMA_PER_M2
 from jigless.geometry import Array
 from jigless.parts import Part
-from jigless.tracking.align import compiled, inlined, move, turned
+from jigless.tracking.align import move
 from jigless.tracking.lines import LINE_SIZE, MATCHES, UNKNOWNS, fit_lines, lay_surface_line
 
 _CELLS = 48

@@ -47,7 +47,7 @@ def read_points(network: DenseTransformer, *frame: Tensor) -> tuple[Points, Tens
 class Voter:
     def __init__(self, model: Model, parts: Sequence[Part], lookalikes: Lookalikes, farthest: float) -> None:
         self.network, self.parts, self.focal, self.farthest = model.dense, list(parts), model.config.focal, farthest
-        self.alike = self.network.keypoints.new_tensor(lookalikes.table(parts))
+        self.alike = self.network.keypoints.new_tensor(lookalikes.table)
         self.diameters = self.alike.new_tensor([part.mesh.diameter for part in parts])
         self.read = Replayed(partial(read_points, model.dense))
 

@@ -4,12 +4,9 @@ A pose here is `crop_from_centre`: a 4x4 whose translation is the part's centre 
 """
 
 import numpy as np
-from numba import njit
 
+from jigless.compiled import compiled, inlined, turned
 from jigless.geometry import Array
-
-compiled = njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-inlined = njit(inline="always", fastmath=True, error_model="numpy")
 
 _NOISE_FLOOR = 1.0  # grey levels per pixel
 _BUSY_GAIN = 1.6
@@ -64,15 +61,6 @@ def nearest_view(directions: Array, pose: Array) -> int:
         if away < best:
             best, nearest = away, view
     return nearest
-
-
-@inlined
-def turned(pose: Array, x: float, y: float, z: float) -> tuple[float, float, float]:
-    return (
-        pose[0, 0] * x + pose[0, 1] * y + pose[0, 2] * z,
-        pose[1, 0] * x + pose[1, 1] * y + pose[1, 2] * z,
-        pose[2, 0] * x + pose[2, 1] * y + pose[2, 2] * z,
-    )
 
 
 @inlined

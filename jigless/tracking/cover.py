@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from jigless.compiled import compiled, turned
 from jigless.geometry import Array, transform_points
 from jigless.parts import Placement
-from jigless.rendering.rasteriser import close_up, rasteriser
-from jigless.rendering.stage import Body
-from jigless.tracking.align import compiled, turned
+from jigless.rendering.depth import close_up, depth_and_ids
 
 Hiding = Callable[[Array, Array], Array]  # `Cover.shown` for one index
 _SIZE = 256
@@ -32,19 +31,19 @@ class Cover:
         if self._ids:
             outline = centres[crowded, None] + 0.8 * radii[crowded, None, None] * _CORNERS
             self._camera, self._turn = close_up(outline.reshape(-1, 3), _SIZE)
-            bodies = [Body(placements[index].part.mesh.light, placements[index].pose) for index in self._ids]
-            self._depth = rasteriser().depth_and_ids(bodies, self._camera, self._turn)
+            posed = ((placements[index].part.mesh.light, self._turn @ placements[index].pose) for index in self._ids)
+            self._pictures = depth_and_ids(posed, self._camera)
 
     def shown(self, index: int, camera_from_centre: Array, points: Array) -> Array:
         """For points of the placement at `index`, or of a part in its stead."""
         if index not in self._ids:
             return uncovered(camera_from_centre, points)
-        return _shown(self._turn @ camera_from_centre, points, self._depth, self._ids[index], self._camera.fx)
+        return _shown(self._turn @ camera_from_centre, points, *self._pictures, self._ids[index], self._camera.fx)
 
 
 @compiled
-def _shown(pose: Array, points: Array, picture: Array, own: int, focal: float) -> Array:
-    shown, size = np.ones(len(points), np.bool_), len(picture)
+def _shown(pose: Array, points: Array, depths: Array, ids: Array, own: int, focal: float) -> Array:
+    shown, size = np.ones(len(points), np.bool_), len(depths)
     for index in range(len(points)):
         x, y, z = turned(pose, points[index, 0], points[index, 1], points[index, 2])
         z = max(z + pose[2, 3], 1e-3)
@@ -57,7 +56,6 @@ def _shown(pose: Array, points: Array, picture: Array, own: int, focal: float) -
             nearer, hiding = z * (0.995 - 2 / focal), 0
             for down in range(2):
                 for right in range(2):
-                    depth, number = picture[row + down, column + right]
-                    hiding += number != own and 0 < depth < nearer
+                    hiding += ids[row + down, column + right] != own and 0 < depths[row + down, column + right] < nearer
             shown[index] = hiding < 2
     return shown

@@ -9,15 +9,14 @@ import numpy as np
 from jigless.camera import Camera
 from jigless.geometry import Array, rigid, rotation_to_ray, transform_points
 from jigless.parts import Placement
-from jigless.rendering.rasteriser import rasteriser
-from jigless.rendering.stage import Body
+from jigless.rendering.depth import depth_of
 from jigless.resampling import pixel_map, remap
 from jigless.tracking.align import mark_strength, strongest_gradient
 from jigless.tracking.pyramid import Pyramid
 
 _PART_PIXELS = 150  # across the part's bounding sphere
 _MARGIN = 20
-_OCCLUDER_SIZE = 96
+OCCLUDER_SIZE = 96
 _NO_OCCLUDERS = np.empty((0, 0), np.float32)
 _MOST_MAGNIFICATION = 1.5
 
@@ -43,16 +42,16 @@ def crop_of(pyramid: Pyramid, centre: Array, radius: float, others: Sequence[Pla
     size, level = 8 * int(np.ceil((tangent * focal + _MARGIN) / 4)), pyramid.level_for(focal)
     camera, camera_from_crop = pyramid.camera(level), rotation_to_ray(centre)
     pixels = pixel_map(camera, Camera.centred(size, size, focal), camera_from_crop)
-    close_up = remap(pyramid[level], pixels)
+    picture = remap(pyramid[level], pixels)
     inside = cv2.inRange(pixels, (3, 3), (camera.width - 4, camera.height - 4))
-    halved = cv2.resize(close_up, (size // 2, size // 2), interpolation=cv2.INTER_AREA)
-    edge_maps = (_edge_map(close_up, inside), _edge_map(halved, inside[::2, ::2]))
+    halved = cv2.resize(picture, (size // 2, size // 2), interpolation=cv2.INTER_AREA)
+    edge_maps = (_edge_map(picture, inside), _edge_map(halved, inside[::2, ::2]))
     turn = rigid(camera_from_crop.T)
-    bodies = [Body(other.part.mesh.light, other.pose) for other in others if _may_hide(other, centre, radius)]
+    bodies = [(other.part.mesh.light, turn @ other.pose) for other in others if _may_hide(other, centre, radius)]
     if not bodies:
         return Crop(turn, focal, *edge_maps, _NO_OCCLUDERS)
-    small = Camera.centred(_OCCLUDER_SIZE, _OCCLUDER_SIZE, focal * _OCCLUDER_SIZE / size)
-    depth = rasteriser().depth(bodies, small, turn)
+    small = Camera.centred(OCCLUDER_SIZE, OCCLUDER_SIZE, focal * OCCLUDER_SIZE / size)
+    depth = depth_of(bodies, small)
     return Crop(turn, focal, *edge_maps, np.where(depth > 0, depth, np.float32(1e6)))
 
 

@@ -7,8 +7,10 @@ import numpy as np
 import trimesh
 
 from jigless.camera import Camera
-from jigless.geometry import Array, invert, transform_points
+from jigless.compiled import compiled, turned
+from jigless.geometry import Array, invert
 from jigless.mesh import CREASE_ANGLE, Mesh
+from jigless.rendering.depth import NEAREST_M
 
 _PIECES_PER_DIAMETER = 90
 _FLAT_ANGLE = 0.01
@@ -26,17 +28,33 @@ class Edges:
 
     def showing(self, camera_from_mesh: Array, camera: Camera, depth: Array) -> tuple[Array, Array]:
         """The pieces that are not hidden in a pinhole's depth picture: their indices, and which are silhouette."""
-        sight = invert(camera_from_mesh)[:3, 3] - self.middles
-        facing = np.einsum("nij,nj->ni", self.normals, sight) > 0
-        silhouette = facing[:, 0] != facing[:, 1]
-        indices = np.flatnonzero(silhouette | (self.is_crease & facing[:, 0]))
-        points = transform_points(camera_from_mesh, self.middles[indices])
-        ahead = points[:, 2].clip(1e-6)
-        column = (camera.fx * points[:, 0] / ahead + camera.cx).clip(0, camera.width - 2).astype(int)
-        row = (camera.fy * points[:, 1] / ahead + camera.cy).clip(0, camera.height - 2).astype(int)
-        around = np.array([depth[row + down, column + right] for down in (0, 1) for right in (0, 1)])
-        clear = ((around == 0) | (around > points[:, 2] * (1 - 1.5 / camera.fx))).any(0) & (points[:, 2] > 0.01)
-        return indices[clear], silhouette[indices[clear]]
+        eye, projection = invert(camera_from_mesh)[:3, 3].copy(), camera.matrix @ camera_from_mesh[:3]
+        return _showing(self.middles, self.normals, self.is_crease, eye, projection, depth, 1 - 1.5 / camera.fx)
+
+
+@compiled
+def _showing(
+    middles: Array, normals: Array, is_crease: Array, eye: Array, projection: Array, depth: Array, slack: float
+) -> tuple[Array, Array]:
+    shown, on_silhouette, count = np.empty(len(middles), np.int64), np.empty(len(middles), np.bool_), 0
+    for piece in range(len(middles)):
+        x, y, z = middles[piece, 0], middles[piece, 1], middles[piece, 2]
+        sx, sy, sz = eye[0] - x, eye[1] - y, eye[2] - z
+        first = normals[piece, 0, 0] * sx + normals[piece, 0, 1] * sy + normals[piece, 0, 2] * sz > 0
+        second = normals[piece, 1, 0] * sx + normals[piece, 1, 1] * sy + normals[piece, 1, 2] * sz > 0
+        if first == second and not (first and is_crease[piece]):
+            continue
+        x, y, z = turned(projection, x, y, z)
+        if (z := z + projection[2, 3]) <= NEAREST_M:
+            continue
+        column = min(max(int((x + projection[0, 3]) / z), 0), depth.shape[1] - 2)
+        row, is_clear = min(max(int((y + projection[1, 3]) / z), 0), depth.shape[0] - 2), False
+        for down in range(2):
+            for right in range(2):
+                is_clear |= not 0 < depth[row + down, column + right] <= z * slack
+        if is_clear:
+            shown[count], on_silhouette[count], count = piece, first != second, count + 1
+    return shown[:count], on_silhouette[:count]
 
 
 @lru_cache(maxsize=256)

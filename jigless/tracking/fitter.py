@@ -5,10 +5,9 @@ import numpy as np
 
 from jigless.camera import Camera
 from jigless.geometry import Array, invert, tidied
-from jigless.rendering.rasteriser import rasteriser
-from jigless.rendering.stage import Body
+from jigless.rendering.depth import depth_of
 from jigless.tracking.align import align, claim, support, unexplained
-from jigless.tracking.crop import Crop
+from jigless.tracking.crop import OCCLUDER_SIZE, Crop
 from jigless.tracking.gauge import Gauge
 
 _POINTS = 256
@@ -53,9 +52,8 @@ class Fitter:
     def unexplained(self, crop: Crop, pose: Array) -> float:
         """Pixels of edge on the part's faces, where it should have none."""
         size = len(crop.coarse)
-        body = Body(self.part.mesh.light, pose @ invert(self._part_from_centre))
-        # One size of picture for every crop spares the rasteriser a new target each time.
-        depth = rasteriser().depth([body], Camera.centred(96, 96, crop.focal * 48 / size), np.eye(4))
+        camera = Camera.centred(OCCLUDER_SIZE, OCCLUDER_SIZE, crop.focal * OCCLUDER_SIZE / len(crop.fine))
+        depth = depth_of([(self.part.mesh.light, pose @ invert(self._part_from_centre))], camera)
         inside = (depth > 0) & (depth < crop.occluders if crop.occluders.size else True)
         mask = cv2.erode(
             cv2.resize(inside.view(np.uint8), (size, size), interpolation=cv2.INTER_NEAREST_EXACT), np.ones((3, 3))

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
@@ -43,6 +44,7 @@ class Track:
     usual_share: float
     seen_at: float
     score: float
+    rng: np.random.Generator
     state: Literal["tracked", "uncertain", "lost"] = "tracked"
     sights: list[Sight] = field(default_factory=list)  # of the latest frame alone; none unless that was clear
     reading: Reading | None = None
@@ -59,7 +61,9 @@ class Track:
 
 
 class Follower:
-    def __init__(self, gauges: Mapping[Part, Gauge]) -> None:
+    def __init__(self, gauges: Mapping[Part, Gauge], helpers: Executor | None = None) -> None:
+        """With `helpers`, parts are read side by side, to the same result."""
+        self._map = helpers.map if helpers else map
         self._gauges, self._ids, self.tracks = gauges, itertools.count(1), list[Track]()
         self.world_from_camera = np.eye(4)
         self._head: Array | None = None
@@ -76,10 +80,12 @@ class Follower:
             guide, is_guided = invert(head) @ self._head, True
         self._head, readings = head, dict[Track, tuple[Reading, float]]()
         # Large, still parts come first: they are the easiest to find again, and show how the camera moved.
-        for track in sorted(self.tracks, key=_as_guide):
-            readings[track] = reading, hold = self._read(track, pyramid, guide)
-            if not is_guided and hold > _GOOD and track.still_frames:
+        waiting = sorted(self.tracks, key=_as_guide)
+        while waiting and not is_guided:
+            readings[track] = reading, hold = _read(track := waiting.pop(0), pyramid, guide)
+            if hold > _GOOD and track.still_frames:
                 guide, is_guided = reading.camera_from_centre @ invert(track.pose), True
+        readings |= zip(waiting, self._map(partial(_read, pyramid=pyramid, guide=guide), waiting), strict=True)
         covariance, surprises = self._locate(readings, head, last @ invert(guide))
         # Now that the camera is known, a part that was read badly is looked for where it lay.
         doubted = [it for it, (_, hold) in readings.items() if hold < _GOOD or surprises[it] > _MOVED_CHI_SQUARE / 2]
@@ -102,12 +108,11 @@ class Follower:
         gauge, frame = self._gauges[found.part], now.frame
         pose = found.pose @ gauge.part_from_centre
         reading = gauge.measure(then, pose, partial(cover, pose))
-        track = Track(
-            0, gauge, found, pose, (then, pose), Views(pose, 1), reading.share + 1e-3, frame.time, found.score
-        )
+        share, (rng,) = reading.share + 1e-3, self._rng.spawn(1)
+        track = Track(0, gauge, found, pose, (then, pose), Views(pose, 1), share, frame.time, found.score, rng)
         track.cover = cover
         if then is not now:
-            reading, hold = self._read(track, now, motion)
+            reading, hold = _read(track, now, motion)
             if hold < _DOUBTFUL:
                 return None
         if not self.tracks and frame.world_from_camera is not None:
@@ -125,7 +130,7 @@ class Follower:
         reading = gauge.measure(pyramid, pose, shown := partial(cover, pose), far=True)
         if reading.in_sight < 2 * _LEAST_IN_SIGHT:
             return None
-        if (reading := self._challenged(gauge, pyramid, reading, shown, 2 * _CHALLENGERS)).share < least_share:
+        if (reading := _challenged(gauge, pyramid, reading, shown, self._rng, 2 * _CHALLENGERS)).share < least_share:
             return None
         found = replace(found, pose=reading.camera_from_centre @ gauge.centre_from_part)
         return self.start(found, pyramid, pyramid, np.eye(4), cover)
@@ -144,47 +149,14 @@ class Follower:
         self, readings: dict[Track, tuple[Reading, float]], head: Array | None, guess: Array
     ) -> tuple[Array, dict[Track, float]]:
         """Sets the camera's pose. Returns its covariance, and each clear part's chi-square against lying still."""
-        clear = [track for track, (_, hold) in readings.items() if hold > _LOST]
+        clear, camera_from_world = [track for track, (_, hold) in readings.items() if hold > _LOST], invert(guess)
         for track in clear:
-            (reading, hold), resting = readings[track], invert(guess) @ track.views.pose
+            (reading, hold), resting = readings[track], camera_from_world @ track.views.pose
             pose = track.gauge.nearest_equivalent(reading.camera_from_centre, resting)
-            readings[track] = replace(reading, camera_from_centre=pose), hold
+            readings[track] = reading._replace(camera_from_centre=pose), hold
         witnesses = [(it.views, Sight.of(readings[it][0]), _trust(it, readings[it][1])) for it in clear]
         self.world_from_camera, covariance, squares = locate_camera(witnesses, head, guess)
         return covariance, dict(zip(clear, squares.tolist(), strict=True))
-
-    def _read(self, track: Track, pyramid: Pyramid, guide: Array) -> tuple[Reading, float]:
-        """The part's best reading in this frame, and its hold on the picture as a share of the usual."""
-        gauge, still = track.gauge, guide @ track.pose
-        starts = [(still, False), (still, True)]
-        if not track.still_frames:
-            starts.insert(0, (track.motion @ still, False))
-        if np.abs(guide - np.eye(4)).max() > 0.01:
-            starts.insert(-1, (track.pose, False))
-        best: tuple[Reading, float] | None = None
-        for start, far in starts[: 1 if track.state == "lost" else None]:
-            pose, likeness = gauge.follow(*track.memory, pyramid, start, track.shown, far)
-            reading = gauge.measure(pyramid, pose, track.shown)
-            hold = _hold(track, reading, likeness)
-            if best is None or hold > best[1] + (0.15 if far else 0.03):
-                best = reading, hold
-            if best[1] > _GOOD:
-                break
-        assert best
-        is_due = not 0 <= pyramid.frame.time - track.challenged_at < _CHALLENGE_PERIOD
-        if best[1] > _LOST and (is_due or best[0].share < _GOOD * track.usual_share):
-            track.challenged_at = pyramid.frame.time
-            reading = self._challenged(gauge, pyramid, best[0], track.shown, _CHALLENGERS)
-            return reading, max(best[1], _hold(track, reading, 0))
-        return best
-
-    def _challenged(self, gauge: Gauge, pyramid: Pyramid, reading: Reading, shown: Shown, times: int) -> Reading:
-        shifts = (1, 1, 1, gauge.radius, gauge.radius, 3 * gauge.radius)
-        for shake in self._rng.normal(0, _SHAKE_SIGMAS, (times, 6)) * shifts:
-            rival = gauge.measure(pyramid, moved_by(reading.camera_from_centre, shake), shown, far=True)
-            if rival.share > _OUTDONE * reading.share and rival.in_sight > 0.9 * reading.in_sight:
-                reading = rival
-        return reading
 
     def _update(
         self, track: Track, pyramid: Pyramid, reading: Reading, hold: float, surprise: float, camera_covariance: Array
@@ -223,6 +195,43 @@ class Follower:
         place, score = track.pose @ gauge.centre_from_part, track.score * min(hold / _GOOD, 1.0)
         covariance = covariance + _LASTING_ERROR * inverse(track.information)
         track.found = replace(track.found, pose=place, score=score, covariance=covariance)
+
+
+def _read(track: Track, pyramid: Pyramid, guide: Array) -> tuple[Reading, float]:
+    """The part's best reading in this frame, and its hold on the picture as a share of the usual."""
+    gauge, still = track.gauge, guide @ track.pose
+    starts = [(still, False), (still, True)]
+    if not track.still_frames:
+        starts.insert(0, (track.motion @ still, False))
+    if np.abs(guide - np.eye(4)).max() > 0.01:
+        starts.insert(-1, (track.pose, False))
+    best: tuple[Reading, float] | None = None
+    for start, far in starts[: 1 if track.state == "lost" else None]:
+        pose, likeness = gauge.follow(*track.memory, pyramid, start, track.shown, far)
+        reading = gauge.measure(pyramid, pose, track.shown)
+        hold = _hold(track, reading, likeness)
+        if best is None or hold > best[1] + (0.15 if far else 0.03):
+            best = reading, hold
+        if best[1] > _GOOD:
+            break
+    assert best
+    is_due = not 0 <= pyramid.frame.time - track.challenged_at < _CHALLENGE_PERIOD
+    if best[1] > _LOST and (is_due or best[0].share < _GOOD * track.usual_share):
+        track.challenged_at = pyramid.frame.time
+        reading = _challenged(gauge, pyramid, best[0], track.shown, track.rng, _CHALLENGERS)
+        return reading, max(best[1], _hold(track, reading, 0))
+    return best
+
+
+def _challenged(
+    gauge: Gauge, pyramid: Pyramid, reading: Reading, shown: Shown, rng: np.random.Generator, times: int
+) -> Reading:
+    shifts = (1, 1, 1, gauge.radius, gauge.radius, 3 * gauge.radius)
+    for shake in rng.normal(0, _SHAKE_SIGMAS, (times, 6)) * shifts:
+        rival = gauge.measure(pyramid, moved_by(reading.camera_from_centre, shake), shown, far=True)
+        if rival.share > _OUTDONE * reading.share and rival.in_sight > 0.9 * reading.in_sight:
+            reading = rival
+    return reading
 
 
 def _as_guide(track: Track) -> tuple[bool, bool, float]:

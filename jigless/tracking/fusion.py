@@ -5,24 +5,24 @@ in the holder's axes. A single picture cannot tell a nearer part from a larger o
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from jigless.compiled import compiled, turned
 from jigless.geometry import Array, invert
-from jigless.tracking.align import compiled, move, solve
+from jigless.tracking.align import move, solve
 from jigless.tracking.gauge import Gauge, Reading, Shown
 from jigless.tracking.pyramid import Pyramid
 
 _SAME_DIRECTION = np.cos(np.radians(5))
 _MEMORY_FRAMES = 12
-_SIX = np.eye(6)
+_ORIGIN = np.zeros(3)
 _MOST_DIRECTIONS = 40
 _MOST_INDEPENDENT = 30  # directions, however many there are, since light and shape mislead them all alike
 
 
-@dataclass(frozen=True, eq=False)
-class Sight:
+class Sight(NamedTuple):
     """A reading in a holder's frame."""
 
     pose: Array
@@ -33,13 +33,10 @@ class Sight:
 
     @classmethod
     def of(cls, reading: Reading) -> "Sight":
-        slopes = np.zeros((6, 1))
-        slopes[3:, 0] = -reading.camera_from_centre[:3, 3]
-        return cls(reading.camera_from_centre, reading.information, np.zeros(3), slopes)
+        return cls(reading.camera_from_centre, reading.information, _ORIGIN, _size_slopes(reading.camera_from_centre))
 
     def moved(self, holder_from_own: Array) -> "Sight":
-        axes, eye = both_axes(holder_from_own), holder_from_own[:3, :3] @ self.eye + holder_from_own[:3, 3]
-        return Sight(holder_from_own @ self.pose, axes @ self.information @ axes.T, eye, axes @ self.size_slopes)
+        return Sight(*_moved(holder_from_own, *self))
 
 
 def sights_of(gauge: Gauge, pyramid: Pyramid, reading: Reading, shown: Shown) -> list[Sight]:
@@ -112,16 +109,54 @@ class Views:
 
     def expects(self, sight: Sight) -> tuple[Array, Array]:
         """How far a sight is from what is known, and the covariance that this gap should have."""
-        slopes = np.concatenate([_SIX, sight.size_slopes], 1)
-        gap = offset(sight.pose, self.pose) - sight.size_slopes @ self.sizes
-        return gap, inverse(sight.information) + slopes @ self.joint_covariance @ slopes.T
+        return _expected(*sight, self.pose, self.sizes, self.joint_covariance)
+
+
+@compiled
+def _size_slopes(camera_from_centre: Array) -> Array:
+    slopes = np.zeros((6, 1))
+    for axis in range(3):
+        slopes[3 + axis, 0] = -camera_from_centre[axis, 3]
+    return slopes
+
+
+@compiled
+def _moved(transform: Array, pose: Array, information: Array, eye: Array, slopes: Array) -> tuple[Array, ...]:
+    axes, (x, y, z) = both_axes(transform), turned(transform, eye[0], eye[1], eye[2])
+    eye = np.array((x + transform[0, 3], y + transform[1, 3], z + transform[2, 3]))
+    return _product(transform, pose), _product(_product(axes, information), axes.T), eye, _product(axes, slopes)
+
+
+@compiled
+def _expected(
+    pose: Array, information: Array, eye: Array, slopes: Array, known: Array, sizes: Array, covariance: Array
+) -> tuple[Array, Array]:
+    gap, design = offset(pose, known), np.zeros((6, len(covariance)))
+    for row in range(6):
+        design[row, row] = 1
+        for size in range(len(sizes)):
+            design[row, 6 + size] = slopes[row, size]
+            gap[row] -= slopes[row, size] * sizes[size]
+    return gap, inverse(information) + _product(_product(design, covariance), design.T)
+
+
+@compiled
+def _product(left: Array, right: Array) -> Array:
+    product = np.zeros((len(left), right.shape[1]))
+    for row in range(len(left)):
+        for inner in range(len(right)):
+            for column in range(right.shape[1]):
+                product[row, column] += left[row, inner] * right[inner, column]
+    return product
 
 
 @compiled
 def both_axes(transform: Array) -> Array:
     """Turns all six unknowns into another frame's axes."""
     axes = np.zeros((6, 6))
-    axes[:3, :3] = axes[3:, 3:] = transform[:3, :3]
+    for row in range(3):
+        for column in range(3):
+            axes[row, column] = axes[3 + row, 3 + column] = transform[row, column]
     return axes
 
 
@@ -132,7 +167,8 @@ def offset(pose: Array, origin: Array) -> Array:
     for row in range(3):
         gap[3 + row] = pose[row, 3] - origin[row, 3]
         for column in range(3):
-            turn[row, column] = (pose[row, :3] * origin[column, :3]).sum()
+            for inner in range(3):
+                turn[row, column] += pose[row, inner] * origin[column, inner]
     gain = 2 / max(1 + turn[0, 0] + turn[1, 1] + turn[2, 2], 1e-9)
     gap[0], gap[1], gap[2] = turn[2, 1] - turn[1, 2], turn[0, 2] - turn[2, 0], turn[1, 0] - turn[0, 1]
     gap[:3] *= gain

@@ -23,6 +23,9 @@ class LensTable(NamedTuple):
     left: float
     top: float
     cells_per_unit: float
+    width: int  # and the rest: of the camera
+    height: int
+    focal: float
 
 
 @lru_cache(maxsize=32)
@@ -32,21 +35,22 @@ def lens_table(camera: Camera) -> LensTable:
         [-3, -3, 3, 3]
     )
     pixels = camera.project(plane.unproject(np.stack(np.meshgrid(np.arange(left, right), np.arange(top, bottom)), -1)))
-    return LensTable(np.nan_to_num(pixels, nan=-1e7).clip(-1e7, 1e7), left, top, plane.fx)
+    table = np.nan_to_num(pixels, nan=-1e7).clip(-1e7, 1e7)
+    return LensTable(table, left, top, plane.fx, camera.width, camera.height, camera.focal)
 
 
 class Pyramid:
-    """Pixel p of the frame is p / 2**level of a level. Each level is made when it is first needed."""
+    """Pixel p of the frame is p / 2**level of a level. Each level is made when it is first needed, by any thread."""
 
     def __init__(self, frame: Frame) -> None:
         self.frame, self.lens = frame, lens_table(frame.camera)
-        self._levels = [np.ascontiguousarray(frame.image)]
+        self._levels = {0: np.ascontiguousarray(frame.image)}
         self.top = max(int(np.log2(min(frame.image.shape[:2]) / _SMALLEST_SIDE)), 0)
         self.partner = Pyramid(frame.partner.frame) if frame.partner else None
 
     def __getitem__(self, level: int) -> Array:
-        while len(self._levels) <= level:
-            self._levels.append(cv2.pyrDown(self._levels[-1]))
+        if level not in self._levels:
+            self._levels[level] = cv2.pyrDown(self[level - 1])
         return self._levels[level]
 
     def camera(self, level: int) -> Camera:
@@ -56,4 +60,4 @@ class Pyramid:
 
     def level_for(self, focal: float) -> int:
         """The smallest level that is about as sharp as `focal`."""
-        return min(max(int(math.log2(self.frame.camera.focal / focal) + 0.4), 0), self.top)
+        return min(max(int(math.log2(self.lens.focal / focal) + 0.4), 0), self.top)

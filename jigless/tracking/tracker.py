@@ -44,9 +44,9 @@ class _Acquisition:
 class Tracker:
     """One camera's parts. Without an executor it acquires in step, so that results can be repeated."""
 
-    def __init__(self, pipeline: Pipeline, background: Executor | None = None) -> None:
+    def __init__(self, pipeline: Pipeline, background: Executor | None = None, helpers: Executor | None = None) -> None:
         self._pipeline, self._background = pipeline, background
-        self._follower, self._credit = Follower(pipeline.gauges), Counter[Track]()
+        self._follower, self._credit = Follower(pipeline.gauges, helpers), Counter[Track]()
         self._pending: _Acquisition | None = None
         self._acquired_at = self._answered_at = -np.inf
         self._failure: BaseException | None = None
@@ -115,7 +115,7 @@ class Tracker:
         for track in examined:
             track.examined_at = now
         known = [found for track, found in then.items() if track not in examined]
-        acquire = partial(self._pipeline.acquire, pyramid.frame, timings, [then[it] for it in examined], known)
+        acquire = partial(self._pipeline.acquire, pyramid, timings, [then[it] for it in examined], known)
         if self._background and not wait:
             result = self._background.submit(acquire)
         else:

@@ -9,8 +9,7 @@ import numpy as np
 
 from jigless.geometry import Array, invert, look_at, sphere_points, transform_points, unit
 from jigless.parts import Part
-from jigless.rendering.rasteriser import close_up, rasteriser
-from jigless.rendering.stage import Body
+from jigless.rendering.depth import close_up, depth_of
 from jigless.storage import cache_folder, write_atomically
 from jigless.tracking.edges import edges_of
 
@@ -45,8 +44,8 @@ def viewpoints_of(part: Part, distance: float) -> Viewpoints:
 def _view(part: Part, eye: Array) -> Array:
     mesh, edges = part.mesh, edges_of(part.mesh)
     pose = invert(look_at(eye, mesh.centre))
-    camera, turn = close_up(transform_points(pose, mesh.hull_points), _DEPTH_SIZE)
-    shown, silhouette = edges.showing(turn @ pose, camera, rasteriser().depth([Body(mesh, pose)], camera, turn))
+    camera, turn = close_up(transform_points(pose, mesh.outermost), _DEPTH_SIZE)
+    shown, silhouette = edges.showing(turn @ pose, camera, depth_of([(mesh, turn @ pose)], camera))
     starts, spans = edges.ends[shown, 0], edges.ends[shown, 1] - edges.ends[shown, 0]
     sight = unit(eye - starts)
     # A smooth surface's silhouette zigzags over its triangles, so its direction is taken from their normals.

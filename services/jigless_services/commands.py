@@ -76,7 +76,7 @@ def service(
     """Run one service, as a container does."""
     # The services share a host, so their libraries' thread pools must not each claim all of it.
     threads = max(usable_cores() // 2, 1) if name == "detection" else 1
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
+    for variable in ("OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(variable, str(min(threads, 8)))
     os.environ.setdefault("LP_NUM_THREADS", "0")
 

@@ -97,11 +97,14 @@ def evaluate(
 
     opened, frames = Workspace.open(workspace), Dataset(dataset)
 
+    from jigless.cores import side_by_side
+    from jigless.networks.device import share_cores
     from jigless.pipeline import Pipeline
     from jigless_training.evaluation.bop_recall import write_results
     from jigless_training.evaluation.report import write_report
     from jigless_training.evaluation.run import Evaluation
 
+    share_cores()
     (pipeline := Pipeline(opened)).warm_up()
     (out := out or opened.output_folder("evaluation")).mkdir(parents=True, exist_ok=True)
     evaluation = Evaluation(
@@ -109,6 +112,7 @@ def evaluate(
         frames,
         lambda frame: pipeline.find(frame if depth or pipeline.needs_depth else replace(frame, depth=None), {}),
         least_visible,
+        side_by_side,
     )
     split = frames.frames[0].image_path.resolve().parents[2]
     name = f"{re.sub('[^A-Za-z0-9]', '', split.parent.name)}-{split.name.replace('_', '-')}"

@@ -16,7 +16,6 @@ from google.protobuf.message import Message
 
 from jigless.errors import JiglessError
 from jigless.procedure.report import Format, report
-from jigless.procedure.runs import Run
 from jigless.v1 import gateway_pb2 as pb
 from jigless_services.credentials import identity_path
 from jigless_services.gateway.stations import Stations
@@ -110,7 +109,7 @@ class Console:
     async def _report(self, request: web.Request) -> web.Response:
         records, number = self._stations.records, int(request.match_info["run"])
         form: Any = request.match_info["form"]
-        text = await asyncio.to_thread(lambda: report(records, [Run(records, records.heading(number))], form))
+        text = await asyncio.to_thread(lambda: "".join(report(records, [records.heading(number)], form)))
         return web.Response(text=text, content_type=_MEDIA_TYPES[form])
 
     async def _steer(self, request: web.Request) -> web.Response:

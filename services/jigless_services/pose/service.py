@@ -6,7 +6,7 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from jigless.cores import usable_cores
+from jigless.cores import usable_cores, usable_threads
 from jigless.detection import Detections
 from jigless.geometry import Array
 from jigless.pipeline import Pipeline
@@ -29,8 +29,8 @@ from jigless_services.streams import ANSWER_SECONDS, UNFORESEEN, Links, Peer, Un
 class _Watch:
     """One camera's tracks and step checks, by one model."""
 
-    def __init__(self, workspace: Workspace, pipeline: Pipeline, background: TracedPool) -> None:
-        self._workspace, self.pipeline, self.tracker = workspace, pipeline, Tracker(pipeline, background)
+    def __init__(self, workspace: Workspace, pipeline: Pipeline, background: TracedPool, helpers: TracedPool) -> None:
+        self._workspace, self.pipeline, self.tracker = workspace, pipeline, Tracker(pipeline, background, helpers)
 
     @cached_property
     def inspector(self) -> Inspector:
@@ -45,6 +45,7 @@ class PoseService:
         )
         self._workspace, self._version = workspace, workspace.procedure_version
         self._frames, self._acquisitions = TracedPool(), TracedPool(max(usable_cores() // 2, 2))
+        self._helpers = TracedPool(usable_threads())
         self.model = Latest(workspace, self._load)
 
     def _load(self, identity: str) -> Pipeline:
@@ -53,7 +54,7 @@ class PoseService:
         return pipeline
 
     async def Locate(self, requests: AsyncIterator[LocateRequest], context: object) -> AsyncIterator[LocateResponse]:
-        watch_by = lru_cache(1)(partial(_Watch, self._workspace, background=self._acquisitions))
+        watch_by = lru_cache(1)(partial(_Watch, self._workspace, background=self._acquisitions, helpers=self._helpers))
         answer, tracked = partial(self._answer, watch_by), 0
         try:
             async for response in answer_each(requests, answer, LocateResponse, self._frames):
@@ -94,7 +95,7 @@ class PoseService:
 
     async def close(self) -> None:
         """Searches that are under way need the event loop to finish."""
-        for pool in (self._frames, self._acquisitions):
+        for pool in (self._frames, self._acquisitions, self._helpers):
             await asyncio.to_thread(pool.shutdown, cancel_futures=True)
 
 

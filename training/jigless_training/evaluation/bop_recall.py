@@ -1,6 +1,7 @@
 """BOP's average recalls, and its results file."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ def recalled(
     truths = [it.camera_from_part for it in labels if it.part_id == part.id and it.visible_fraction >= LEAST_VISIBLE]
     ranked = sorted((it for it in sightings if it.part_id == part.id), key=lambda it: -it.score)[: len(truths)]
     pairs = [(it.camera_from_part, truth) for it in ranked for truth in truths]
-    mesh, symmetries = part.mesh, part.symmetries.transforms(SYMMETRY_STEPS)
+    mesh, symmetries = part.mesh, _symmetries(part)
     errors = {
         "mssd": [[mssd(mesh.hull_points, symmetries, *pair) / mesh.diameter] for pair in pairs],
         "mspd": [[mspd(mesh.vertices, symmetries, *pair, camera) * 640 / camera.width / 100] for pair in pairs],
@@ -32,17 +33,22 @@ def recalled(
     counts = {"targets": float(len(truths))}
     for name, rows in errors.items():
         tables = np.array(rows).T.reshape(-1, len(ranked), len(truths)) if pairs else np.zeros((1, 0, 0))
-        counts[name] = float(np.mean([_matches(table, limit) for table in tables for limit in STEPS]))
+        counts[name] = float(_matches(tables).mean())
     return counts
 
 
-def _matches(errors: Array, limit: float) -> int:
-    """Each estimate in turn takes the nearest truth that is still free."""
-    free = np.ones(errors.shape[1], bool)
-    for row in errors:
-        nearest = np.where(free, row, np.inf).argmin()
-        free[nearest] &= not row[nearest] < limit
-    return int((~free).sum())
+@cache
+def _symmetries(part: Part) -> Array:
+    return part.symmetries.transforms(SYMMETRY_STEPS)
+
+
+def _matches(tables: Array) -> Array:
+    """For each table of errors and each threshold. Each estimate in turn takes the nearest truth that is still free."""
+    free = np.ones((len(tables), len(STEPS), tables.shape[2]), bool)
+    for rows in tables.transpose(1, 0, 2):
+        errors = np.where(free, rows[:, None], np.inf)
+        free &= ~((np.arange(free.shape[2]) == errors.argmin(2)[..., None]) & (errors < STEPS[:, None]))
+    return (~free).sum(2)
 
 
 def write_results(path: Path, results: Sequence[tuple[LabelledFrame, Sequence[Sighting], float]]) -> None:

@@ -3,9 +3,10 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 import trimesh
@@ -35,22 +36,39 @@ class FrameResult:
 
 class Evaluation:
     def __init__(
-        self, parts: Sequence[Part], dataset: Dataset, find: Callable[[Frame], list[Sighting]], least_visible: float
+        self,
+        parts: Sequence[Part],
+        dataset: Dataset,
+        find: Callable[[Frame], list[Sighting]],
+        least_visible: float,
+        spread: Callable[..., Iterator[Any]] = map,
     ) -> None:
+        """`spread` is `map`, or the like on several threads."""
         dataset.check_part_ids({part.id for part in parts})
         self.parts, self.least_visible, self.frames = parts, least_visible, list[FrameResult]()
         tally, self._recalls = Tally(parts, least_visible), defaultdict[Part, list[Figures]](list)
-        for labelled in dataset.frames:
+
+        def searched(labelled: LabelledFrame) -> tuple[list[Sighting], float, dict[Part, Figures]]:
             frame, depth, started = labelled.frame(), labelled.depth(), time.perf_counter()
             sightings = find(replace(frame, depth=depth))
-            seconds = time.perf_counter() - started
+            seconds, ids = time.perf_counter() - started, {label.part_id for label in labelled.labels}
+            shown = (part for part in parts if part.id in ids)
+            return (
+                sightings,
+                seconds,
+                {it: recalled(it, sightings, labelled.labels, frame.camera, depth) for it in shown},
+            )
+
+        for labelled, (sightings, seconds, recalls) in zip(
+            dataset.frames, spread(searched, dataset.frames), strict=True
+        ):
             self.frames.append(FrameResult(labelled, sightings, seconds, tally.add(sightings, labelled.labels)))
-            for part in parts:
-                self._recalls[part].append(recalled(part, sightings, labelled.labels, frame.camera, depth))
+            for part, counts in recalls.items():
+                self._recalls[part].append(counts)
             if len(self.frames) % 50 == 0:
                 log.info("%d of %d frames", len(self.frames), len(dataset.frames))
         self.outcomes = tally.outcomes
-        self._distances = {outcome: _distances(outcome) for outcome in self.outcomes if outcome.label}
+        self._distances = dict(zip(self.outcomes, spread(_distances, self.outcomes), strict=True))
         boxes = [(result.sightings, result.labelled.labels) for result in self.frames]
         self._shapes = _tally_of_shapes(parts, boxes, least_visible)
         self._precisions = average_precisions(boxes, [part.id for part in parts], least_visible)
