@@ -77,7 +77,7 @@ class Mesh:
 
     @cached_property
     def outermost(self) -> Array:
-        """The hull's points; of a finely curved part only enough to bound it, to about a thousandth of its size."""
+        """The hull's points; of a finely curved part only enough to bound it, to a few thousandths of its size."""
         if len(points := self.hull_points) <= _MOST_OUTERMOST:
             return points
         directions = np.array_split(sphere_points(2 * _MOST_OUTERMOST), 64)

@@ -105,6 +105,16 @@ class Part:
         turns = (spins[:, None] @ flips).reshape(-1, 4, 4)
         return turns[np.sort(np.unique(turns[:, :3, :3].round(1) + 0.0, axis=0, return_index=True)[1])]
 
+    @cached_property
+    def _spins(self) -> Array:
+        axes = unit([it.axis for it in self.symmetries.continuous] or np.empty((0, 3)))
+        return np.eye(3) if len(axes) and np.abs(axes @ axes[0]).min() < 0.7 else axes[:1]
+
+    def idle_turns(self, pose: Array) -> Array:
+        """Projects a small turn onto what of it changes nothing: that about a turned part's axis, or all for a ball."""
+        axes = pose[:3, :3] @ self._spins.T
+        return axes @ axes.T
+
     def box(self, camera_from_part: Array, camera: Camera) -> Array:
         """Round the whole part in the picture, as far as the lens can see."""
         pixels = camera.project(transform_points(camera_from_part, self.mesh.outermost))
@@ -113,6 +123,8 @@ class Part:
 
     def nearest_equivalent(self, pose: Array, reference: Array) -> Array:
         """Of the poses that are the same assembly as `pose`, the one turned least from `reference`."""
+        if len(self._spins) > 1:
+            return rigid(reference[:3, :3], transform_points(pose, self.centre) - reference[:3, :3] @ self.centre)
         candidates = pose @ self._discrete
         for axis in self.symmetries.continuous:
             along = unit(axis.axis)
@@ -139,6 +151,11 @@ class Placement:
     @cached_property
     def centre(self) -> Array:
         return transform_points(self.pose, self.part.centre)
+
+    @cached_property
+    def middle(self) -> Array:
+        """Of its bounding sphere."""
+        return transform_points(self.pose, self.part.mesh.centre)
 
     def box(self, camera: Camera) -> Array:
         return self.part.box(self.pose, camera)

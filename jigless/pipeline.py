@@ -78,6 +78,7 @@ class Pipeline:
         follower, found = Follower(self.gauges), Found(part, fitter.out_of(crop, poses[0]), 1.0, np.eye(6))
         for track in filter(None, (follower.start(found, pyramid, pyramid, np.eye(4)) for _ in range(2))):
             follower.adopt(track)
+            track.views.expects(track.sights[0])
             (tracing := Tracing.of(track.gauge, pyramid, track.pose, track.shown)).lead_over(tracing)
         follower.look_for_cover()
         follower.step(pyramid)

@@ -17,6 +17,7 @@ from jigless.errors import JiglessError
 from jigless.geometry import rigid, transform_points
 from jigless.kit import design
 from jigless.mesh import Mesh
+from jigless.parts import Part
 from jigless.rendering.scenes import Scene
 from jigless.rendering.simulated_camera import photograph
 from jigless.rendering.stage import Body, Lighting
@@ -128,6 +129,23 @@ def tetrahedron_step():
     header = "FILE_DESCRIPTION((''),'2;1');FILE_NAME('','',(''),(''),'','','');FILE_SCHEMA(('AUTOMOTIVE_DESIGN'));"
     data = "".join(f"#{number}={text};\n" for number, text in enumerate(entities, 1))
     return f"ISO-10303-21;\nHEADER;\n{header}\nENDSEC;\nDATA;\n{data}ENDSEC;\nEND-ISO-10303-21;\n"
+
+
+def test_no_turn_of_a_ball_is_an_error():
+    mesh = Mesh.of(trimesh.creation.icosphere(3, 0.02).apply_translation((0.3, 0, 0.1)))
+    ball = Part(1, "ball", mesh, 1, *find_symmetries(Surface(mesh)))
+    turn = Rotation.from_rotvec((0.9, -1.3, 0.4)).as_matrix()
+    pose = rigid(turn, mesh.centre - turn @ mesh.centre + (0.001, 0, 0))
+    assert ball.pose_error(pose, np.eye(4)) == pytest.approx((0, 0.001), abs=1e-6)
+    assert np.allclose(ball.idle_turns(pose), np.eye(3))
+
+
+def test_a_finely_curved_part_is_bounded_by_few_points():
+    mesh = Mesh.of(trimesh.creation.icosphere(5, 0.02).apply_scale((3, 1, 0.5)))
+    directions = Rotation.random(200, rng=0).as_matrix()[:, 0].T
+    shortfall = (mesh.vertices @ directions).max(0) - (mesh.outermost @ directions).max(0)
+    assert len(mesh.outermost) < 1600 < len(mesh.hull_points) and shortfall.max() < 0.004 * mesh.diameter
+    assert mesh.diameter == pytest.approx(0.12, rel=1e-3)
 
 
 def test_a_square_plate_is_near_symmetric_by_quarter_turns_only():

@@ -1,3 +1,6 @@
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
 import cv2
@@ -5,6 +8,7 @@ import numpy as np
 import pytest
 from conftest import assert_finds_all, shoot
 from jigless_training.evaluation.tally import Tally
+from numba.extending import is_jitted
 
 from jigless.camera import Camera
 from jigless.frame import Frame
@@ -14,13 +18,16 @@ from jigless.overlay.drawing import draw_primitives
 from jigless.overlay.lettering import lettered
 from jigless.overlay.primitives import primitives
 from jigless.parts import Placement
-from jigless.rendering.film import CAMERA
+from jigless.pipeline import Pipeline
+from jigless.rendering.film import CAMERA, Film
 from jigless.rendering.scenes import SceneSampler
 from jigless.rendering.simulated_camera import XR4
 from jigless.resampling import view_camera
 from jigless.tracking.crop import crop_of
 from jigless.tracking.pyramid import Pyramid
+from jigless.tracking.tracker import Tracker
 from jigless.v1 import types_pb2 as pb
+from jigless.workspace import Workspace
 
 
 def test_all_eleven_parts_are_found(pipeline, bench_photo):
@@ -115,3 +122,22 @@ def test_outlines_lie_on_their_parts(film):
         if truth.visible_fraction > 0.95:
             rim = own > cv2.erode(own, np.ones((3, 3)))
             assert cv2.dilate(drawn.astype(np.uint8), np.ones((5, 5)))[rim].mean() > 0.92
+
+
+def kernels_first_used_after_warming_up():
+    def kernels():
+        modules = [vars(module) for name, module in sys.modules.items() if name.startswith("jigless.")]
+        return {(name, form) for own in modules for name, it in own.items() if is_jitted(it) for form in it.signatures}
+
+    (pipeline := Pipeline(kit := Workspace.open("demo"))).warm_up()
+    warm, film, tracker = kernels(), Film(kit), Tracker(pipeline)
+    for seconds in (3, 3.1, 3.5):
+        photo = shoot(film.scene(seconds), CAMERA)
+        tracker.step(Frame(photo.image, CAMERA, seconds, depth=photo.geometry.depth if seconds > 3 else None), {})
+    return len(warm), [name for name, _ in kernels() - warm]
+
+
+def test_no_frame_waits_for_the_compiler():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        warm, late = fresh.submit(kernels_first_used_after_warming_up).result()
+    assert warm > 15 and not late

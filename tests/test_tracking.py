@@ -1,4 +1,4 @@
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -36,6 +36,16 @@ def test_tracking_follows_a_carried_part_without_acquisition(pipeline, film):
         ids |= {sighting.track_id for sighting in sightings}
     assert len(ids) == 11
     assert_finds_all(sightings, photo.truths, 4, 8)
+
+
+def test_parts_read_side_by_side_give_the_same_poses(pipeline, film):
+    frames = [Frame(shoot(film.scene(at), CAMERA).image, CAMERA, at) for at in np.arange(1, 1.5, 0.06)]
+    with ThreadPoolExecutor(3) as helpers:
+        alone, helped = (
+            [it.camera_from_part for frame in frames for it in tracker.step(frame, {})]
+            for tracker in (Tracker(pipeline), Tracker(pipeline, helpers=helpers))
+        )
+    assert len(alone) > 80 and np.array_equal(alone, helped)
 
 
 def test_a_hidden_part_is_dropped_and_found_again_while_the_others_hold_still(pipeline, film, bench_photo):

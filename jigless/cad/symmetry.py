@@ -18,8 +18,13 @@ _MOST_NEAR = 23
 def find_symmetries(surface: Surface) -> tuple[Symmetries, Symmetries]:
     """The exact ones, and the near ones."""
     search = _Search(surface)
-    for direction in _distinct([*np.eye(3), *surface.flat_directions, *surface.moments[1].T]):
+    spreads, axes = surface.moments
+    directions, odd_one = _distinct([*np.eye(3), *surface.flat_directions, *axes.T]), 2 * np.diff(spreads).argmax()
+    # A turned part's own axis comes first, since those beside it are slow to rule out until that is known.
+    for direction in sorted(directions, key=lambda it: bool(abs(it @ axes[:, odd_one]) < 0.9999)):
         search.try_axis(direction)
+        if search.is_ball:
+            return Symmetries((), tuple(_axis(axis, surface.centre) for axis in np.eye(3))), Symmetries()
     if search.main:
         search.try_flips(search.main)
     return search.result()
@@ -31,16 +36,22 @@ class _Search:
         self._exact, self._near = [np.eye(4)], list[Array]()
         self._exact_axis: Axis | None = None
         self._near_axis: Axis | None = None
+        self.is_ball = False
         self.main: Axis | None = None  # an axis of order three or more, round which flips may lie at any bearing
 
     def try_axis(self, direction: Array) -> None:
         surface, through = self._surface, _axis(direction, self._surface.centre)
         angles = [*_ODD_ANGLES, *(2 * np.pi / order for order in _ORDERS)]
         rough = surface.overlap(surface, np.array([through.turn(angle) for angle in angles]), 120, slack=2.5)
-        if is_round := rough[:3].min() > 0.7:
+        if (is_round := rough[:3].min() > 0.7) and self._exact_axis:
+            if abs(direction @ self._exact_axis.axis) < 0.7:  # beside an axis of revolution, only a flip can be left
+                self.is_ball = all(surface.holds(surface, through.turn(angle)) for angle in _ODD_ANGLES)
+                self._try_turn(through, 2)
+            return
+        if is_round:
             for axis in (through, self._refined(through, _ODD_ANGLES[1])):
                 turns = np.array([axis.turn(angle) for angle in _ODD_ANGLES])
-                if not self._exact_axis and all(surface.holds(surface, turn) for turn in turns):
+                if all(surface.holds(surface, turn) for turn in turns):
                     self._exact_axis = self.main = axis
                     return
             if not self._near_axis and all(map(self._is_near, turns)):

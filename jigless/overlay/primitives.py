@@ -9,6 +9,7 @@ from jigless.geometry import Array, transform_points, unit
 from jigless.overlay.lettering import lettered
 from jigless.parts import Part, Placement
 from jigless.rendering.depth import close_up, depth_of
+from jigless.tracking.cover import overlapping
 from jigless.tracking.edges import edges_of
 from jigless.v1 import types_pb2 as pb
 
@@ -78,11 +79,8 @@ def _arrow(start: Array, end: Array) -> Array | None:
 
 
 def _outlines(placements: Sequence[Placement]) -> list[Array]:
-    centres = np.array([placed.centre for placed in placements]).reshape(-1, 3)
-    distances = np.linalg.norm(centres, axis=1).clip(1e-6)
-    spans = np.arcsin(np.minimum(np.array([it.part.mesh.radius for it in placements]) / distances, 1))
-    overlaps = np.arccos((centres @ centres.T / np.outer(distances, distances)).clip(-1, 1)) < spans + spans[:, None]
-    return [_outline(it, list(compress(placements, row))) for it, row in zip(placements, overlaps, strict=True)]
+    rows = overlapping(placements, 1.05)
+    return [_outline(it, list(compress(placements, row))) for it, row in zip(placements, rows, strict=True)]
 
 
 def _outline(placed: Placement, around: Sequence[Placement]) -> Array:

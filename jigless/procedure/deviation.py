@@ -29,9 +29,7 @@ class Deviation:
     def between(cls, part: Part, pose: Array, target: Array, covariance: Array) -> Self:
         """Both poses are of the part's centre, and as near as its symmetries let them be."""
         turn, covariance = Rotation.from_matrix(pose[:3, :3] @ target[:3, :3].T).as_rotvec(), covariance + _FLOOR
-        matters = np.eye(3)
-        for spin in part.symmetries.continuous[:1]:
-            matters -= np.outer(*[pose[:3, :3] @ unit(spin.axis)] * 2)
+        matters = np.eye(3) - part.idle_turns(pose)
         blocks = np.array([matters @ covariance[:3, :3] @ matters, covariance[3:, 3:]])
         vectors = np.array([matters @ turn, pose[:3, 3] - target[:3, 3]])
         return cls(vectors * _PER_UNIT[:, None], blocks * _PER_UNIT[:, None, None] ** 2)

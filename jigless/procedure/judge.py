@@ -11,7 +11,7 @@ from jigless.parts import Placement
 from jigless.procedure.deviation import SIGMAS_95, Deviation, limits
 from jigless.procedure.seat import PROOF_PIXELS, Seat
 from jigless.procedure.survey import Survey, reach_of
-from jigless.tracking.cover import Cover
+from jigless.tracking.cover import Cover, hiding_of
 from jigless.tracking.follower import Track
 from jigless.tracking.gauge import Reading
 from jigless.tracking.lines import IN_SIGHT
@@ -177,8 +177,7 @@ class Judge:
         assert self._survey.camera_from_assembly is not None
         pose = self._survey.camera_from_assembly @ seat.target
         others = [it.found for it in hiding or self._tracks if it is not seat.track]
-        cover = Cover([Placement(seat.part, pose @ seat.gauge.centre_from_part), *others])
-        shown = partial(cover.shown, 0, pose)
+        shown = partial(hiding_of(Placement(seat.part, pose @ seat.gauge.centre_from_part), others), pose)
         return seat.gauge.measure(self._pyramid, pose, shown, far=True), seat.gauge.share_shown(pose, shown)
 
     def _shows(self, seat: Seat, probe: Reading) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
+from itertools import compress
 
 import numpy as np
 
 from jigless.cad.lookalikes import Lookalikes
-from jigless.geometry import Array, invert, unit
+from jigless.geometry import Array, invert
 from jigless.parts import Part, Placement
 from jigless.procedure.seat import Reference, Seat
 from jigless.tracking.follower import Track
@@ -98,9 +99,9 @@ class Survey:
         else:
             equivalent = other.gauge.nearest_equivalent(pose, self.camera_from_assembly @ other.target)
             centre_from_assembly = invert(pose) @ equivalent @ invert(other.target)
-        for spin in other.part.symmetries.continuous[:1]:  # its turn about that was chosen, not measured
-            axis = np.append(pose[:3, :3] @ unit(spin.axis), np.zeros(3))
-            sights = [it._replace(information=it.information + 1e5 * np.outer(axis, axis)) for it in sights]
+        if other.part.symmetries.continuous:  # its turn about that was chosen, not measured
+            chosen = 1e5 * np.pad(other.part.idle_turns(pose), (0, 3))
+            sights = [it._replace(information=it.information + chosen) for it in sights]
         return Reference(other.step.id, other.track, sights, centre_from_assembly)
 
     def _steps_moved_by(self, turn: Array) -> set[str]:
@@ -154,9 +155,11 @@ class Survey:
         """The nearest pairs first; a part of another kind only sits in a place that is left over."""
         assert self.camera_from_assembly is not None
         pairs, sitting = [], dict[Seat, Track]()
+        places = np.reshape([track.pose[:3, 3] for track in tracks], (-1, 3))
         for seat in list(self._seats.values())[1:]:
             place = self.camera_from_assembly[:3] @ seat.target[:, 3]
-            for track in tracks:
+            gaps = np.linalg.norm(places - place, axis=1)
+            for track in compress(tracks, gaps < max(reach_of(seat), 1.5 * _REACH * seat.gauge.radius)):
                 fits = self._lookalikes.are_alike(track.gauge.part, seat.part)
                 reach = reach_of(seat) if fits else _REACH * min(track.gauge.radius, 1.5 * seat.gauge.radius)
                 if (gap := float(np.linalg.norm(track.pose[:3, 3] - place)) / reach) < 1:

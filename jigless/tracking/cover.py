@@ -1,11 +1,13 @@
 """Which of a part's edges the other parts hide."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from jigless.compiled import compiled, turned
-from jigless.geometry import Array, transform_points
+from jigless.geometry import Array
 from jigless.parts import Placement
 from jigless.rendering.depth import close_up, depth_and_ids
 
@@ -18,15 +20,30 @@ def uncovered(camera_from_centre: Array, points: Array) -> Array:
     return np.ones(len(points), bool)
 
 
+def overlapping(placements: Sequence[Placement], share: float = 0.85) -> Array:
+    """For each pair in the camera's frame, whether their bounding spheres, shrunk to `share`, meet in the picture."""
+    centres, radii = _spheres(placements)
+    distances = np.linalg.norm(centres, axis=1).clip(1e-6)
+    rays, spans = centres / distances[:, None], radii / distances
+    return np.linalg.norm(rays[:, None] - rays, axis=2) < share * (spans + spans[:, None])
+
+
+def hiding_of(placed: Placement, others: Sequence[Placement]) -> Hiding:
+    """For one part alone, which is cheaper than a cover of them all."""
+    return partial(Cover([placed, *compress(others, overlapping([placed, *others])[0, 1:])]).shown, 0)
+
+
+def _spheres(placements: Sequence[Placement]) -> tuple[Array, Array]:
+    centres = np.reshape([it.middle for it in placements], (-1, 3))
+    return centres, np.array([it.part.mesh.radius for it in placements])
+
+
 class Cover:
     """One depth picture of those placements, in the camera's frame, that overlap another."""
 
     def __init__(self, placements: Sequence[Placement]) -> None:
-        centres = np.array([transform_points(it.pose, it.part.mesh.centre) for it in placements]).reshape(-1, 3)
-        radii, distances = np.array([it.part.mesh.radius for it in placements]), np.linalg.norm(centres, axis=1)
-        rays, spans = centres / distances[:, None], radii / distances
-        overlaps = np.linalg.norm(rays[:, None] - rays, axis=2) < 0.85 * (spans + spans[:, None])
-        crowded = np.flatnonzero(overlaps.sum(1) > 1)
+        centres, radii = _spheres(placements)
+        crowded = np.flatnonzero(overlapping(placements).sum(1) > 1)
         self._ids = {index: number for number, index in enumerate(crowded.tolist(), 1)}
         if self._ids:
             outline = centres[crowded, None] + 0.8 * radii[crowded, None, None] * _CORNERS

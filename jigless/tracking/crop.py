@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from jigless.camera import Camera
-from jigless.geometry import Array, rigid, rotation_to_ray, transform_points
+from jigless.geometry import Array, rigid, rotation_to_ray
 from jigless.parts import Placement
 from jigless.rendering.depth import depth_of
 from jigless.resampling import pixel_map, remap
@@ -56,7 +56,7 @@ def crop_of(pyramid: Pyramid, centre: Array, radius: float, others: Sequence[Pla
 
 
 def _may_hide(other: Placement, centre: Array, radius: float) -> bool:
-    place, reach = transform_points(other.pose, other.part.mesh.centre), other.part.mesh.radius
+    place, reach = other.middle, other.part.mesh.radius
     near, far = np.sqrt(place @ place), np.sqrt(centre @ centre)
     apart = place / near - centre / far
     return bool(near - reach < far + radius and np.sqrt(apart @ apart) < 0.85 * (reach / near + radius / far))

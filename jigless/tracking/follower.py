@@ -11,7 +11,7 @@ import numpy as np
 
 from jigless.geometry import Array, invert
 from jigless.parts import Part
-from jigless.tracking.cover import Cover, Hiding, uncovered
+from jigless.tracking.cover import Cover, Hiding, hiding_of, uncovered
 from jigless.tracking.found import Found
 from jigless.tracking.fusion import Sight, Views, inverse, moved_by, offset, sights_of
 from jigless.tracking.gauge import Gauge, Reading, Shown
@@ -126,7 +126,7 @@ class Follower:
     def probe(self, found: Found, pyramid: Pyramid, least_share: float, rival: Track | None) -> Track | None:
         """A track for a part that is expected near a pose, if the edges that other parts leave in sight meet it."""
         gauge, others = self._gauges[found.part], [it.found for it in self.live if it is not rival]
-        pose, cover = found.pose @ gauge.part_from_centre, partial(Cover([found, *others]).shown, 0)
+        pose, cover = found.pose @ gauge.part_from_centre, hiding_of(found, others)
         reading = gauge.measure(pyramid, pose, shown := partial(cover, pose), far=True)
         if reading.in_sight < 2 * _LEAST_IN_SIGHT:
             return None

@@ -6,7 +6,7 @@ import numpy as np
 
 from jigless.camera import Camera
 from jigless.frame import Sighting, State
-from jigless.geometry import Array, cross_matrix, unit
+from jigless.geometry import Array, cross_matrix
 from jigless.parts import Placement
 
 
@@ -21,8 +21,7 @@ class Found(Placement):
     def sighting(self, camera: Camera, track_id: int = 0, state: State = "found") -> Sighting:
         part, rotation = self.part, self.pose[:3, :3]
         to_origin = np.eye(6)
-        for spin in part.symmetries.continuous[:1]:  # a turn about it is no error
-            to_origin[:3, :3] -= np.outer(*[rotation @ unit(spin.axis)] * 2)
+        to_origin[:3, :3] -= part.idle_turns(self.pose)
         to_origin[3:, :3] = cross_matrix(rotation @ part.centre) @ to_origin[:3, :3]
         covariance, box = to_origin @ self.covariance @ to_origin.T, self.box(camera)
         return Sighting(part.id, part.name, self.score, self.pose, box, track_id, state, covariance, self.is_ambiguous)

@@ -120,8 +120,9 @@ class Search:
             if _is_settled(cues[0]) or (promise < _FAINT_PROMISE and exact_share(cues[0]) < _HOPELESS_SHARES[round_]):
                 break
             tried = shaken(poses[:survivors], fitter.radius, round_, times)
-            fitter.approach(crop, tried[::2])
-            fitter.settle(crop, tried[1::2])
+            fitter.approach(crop, far := tried[::2].copy())
+            fitter.settle(crop, near := tried[1::2].copy())
+            tried[::2], tried[1::2] = far, near
             if round_ == 0:
                 solved = fitter.into(crop, self._evidence.poses(proposal.part))
                 again = shaken(np.concatenate([starts[[0] * 6], starts, solved.repeat(3, 0)]), fitter.radius, 1, 1)
