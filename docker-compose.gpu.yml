@@ -14,6 +14,5 @@ x-gpu: &gpu
 services:
   detection: *gpu
   pose: *gpu
-  overlay: *gpu
   datagen: *gpu
   training: *gpu

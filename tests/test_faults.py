@@ -173,7 +173,8 @@ def test_a_new_model_is_taken_up_in_mid_run_and_a_damaged_one_is_not(own, folder
         run = first(stream, lambda it: it.parts and it.finding).run
     assert (run.id, run.step) == (number, "battery") and Manifest.read(tmp_path).identity != old.identity
     assert all(process.poll() is None for process in processes.values())
-    assert [it.kind for it in Records(Workspace.open(folder).records_path).events(number)] == ["pass"]
+    events = Records(Workspace.open(folder).records_path).events(number)
+    assert [(it.kind, it.model) for it in events] == [("pass", old.identity)]
 
 
 def test_a_fault_is_logged_once_by_each_service_under_its_frames_id(own, folder):

@@ -28,7 +28,8 @@ CREATE TABLE runs (
 CREATE TABLE events (
     id INTEGER PRIMARY KEY, run INTEGER NOT NULL REFERENCES runs, kind TEXT NOT NULL, step TEXT NOT NULL,
     reason TEXT NOT NULL, message TEXT NOT NULL, person TEXT NOT NULL,
-    mm REAL, deg REAL, mm_at_most REAL, deg_at_most REAL, other_step TEXT NOT NULL, time TEXT NOT NULL
+    mm REAL, deg REAL, mm_at_most REAL, deg_at_most REAL, other_step TEXT NOT NULL, model TEXT NOT NULL,
+    time TEXT NOT NULL
 );
 CREATE TABLE pictures (event INTEGER PRIMARY KEY REFERENCES events, jpeg BLOB NOT NULL);
 CREATE INDEX events_of_run ON events (run);
@@ -69,6 +70,7 @@ class Event:
     mm_at_most: float | None = None
     deg_at_most: float | None = None
     other_step: str = ""
+    model: str = ""
     time: str = field(default_factory=_now)
 
 

@@ -41,6 +41,7 @@ def event_of(finding: pb.Finding, person: str = "") -> Event:
         finding.message,
         person,
         other_step=finding.other_step,
+        model=finding.model,
         **figures,
     )
 
@@ -59,6 +60,7 @@ def _finding_of(event: Event) -> pb.Finding:
         message=event.message,
         deviation=deviation,
         other_step=event.other_step,
+        model=event.model,
     )
 
 
@@ -122,11 +124,8 @@ class Run:
         step, person, reason = self._open_step(step_id), typed(person, "a name"), typed(reason, "a reason")
         known = pb.Finding(step=step.id, verdict=pb.VERDICT_OVERRIDDEN, message=reason)
         if finding and finding.step == step.id:
-            known.MergeFrom(
-                pb.Finding(
-                    reason=finding.reason, deviation=finding.deviation if finding.HasField("deviation") else None
-                )
-            )
+            deviation = finding.deviation if finding.HasField("deviation") else None
+            known.MergeFrom(pb.Finding(reason=finding.reason, deviation=deviation, model=finding.model))
         self._append(event_of(known, person), picture)
 
     def back(self) -> None:

@@ -16,7 +16,7 @@ from jigless.tracking.edges import edges_of
 VIEWS = 900
 POINTS = 768
 _DEPTH_SIZE = 160
-_VERSION = 2
+_VERSION = 3
 
 
 @dataclass(frozen=True, eq=False)

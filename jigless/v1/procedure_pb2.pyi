@@ -81,20 +81,22 @@ class Deviation(_message.Message):
     def __init__(self, mm: _Optional[float] = ..., deg: _Optional[float] = ..., mm_at_most: _Optional[float] = ..., deg_at_most: _Optional[float] = ...) -> None: ...
 
 class Finding(_message.Message):
-    __slots__ = ("step", "verdict", "reason", "message", "deviation", "other_step")
+    __slots__ = ("step", "verdict", "reason", "message", "deviation", "other_step", "model")
     STEP_FIELD_NUMBER: _ClassVar[int]
     VERDICT_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     DEVIATION_FIELD_NUMBER: _ClassVar[int]
     OTHER_STEP_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     step: str
     verdict: Verdict
     reason: Reason
     message: str
     deviation: Deviation
     other_step: str
-    def __init__(self, step: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., reason: _Optional[_Union[Reason, str]] = ..., message: _Optional[str] = ..., deviation: _Optional[_Union[Deviation, _Mapping]] = ..., other_step: _Optional[str] = ...) -> None: ...
+    model: str
+    def __init__(self, step: _Optional[str] = ..., verdict: _Optional[_Union[Verdict, str]] = ..., reason: _Optional[_Union[Reason, str]] = ..., message: _Optional[str] = ..., deviation: _Optional[_Union[Deviation, _Mapping]] = ..., other_step: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
 
 class Task(_message.Message):
     __slots__ = ("procedure_version", "passed", "excused", "disturbed")

@@ -78,7 +78,6 @@ def service(
     threads = max(usable_cores() // 2, 1) if name == "detection" else 1
     for variable in ("OMP_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(variable, str(min(threads, 8)))
-    os.environ.setdefault("LP_NUM_THREADS", "0")
 
     import asyncio
     import importlib

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from datetime import UTC, datetime
+from threading import Barrier
 from typing import Any, TypeVar
 
 from jigless_services.watchdog import watched
@@ -39,6 +40,12 @@ def log_as(service: str) -> None:
 
 class TracedPool(ThreadPoolExecutor):
     """Its work keeps the trace of whoever submitted it, and the watchdog sees it."""
+
+    def __init__(self, threads: int) -> None:
+        """They all start at once, so that a service's size does not depend on what it has met."""
+        super().__init__(threads)
+        started = Barrier(threads)
+        list(self.map(lambda _: started.wait(), range(threads)))
 
     def submit(self, work: Callable[..., T], /, *arguments: Any, **options: Any) -> Future[T]:
         return super().submit(copy_context().run, watched()(work), *arguments, **options)

@@ -13,7 +13,7 @@ from jigless.networks.device import reduced_precision
 from jigless.networks.model import Model
 from jigless.parts import Part
 from jigless.rgbd.keypoints import keypoints_of
-from jigless_training.shards import LABEL_STEP, PATCHES
+from jigless_training.shards import LABEL_PATCHES, LABEL_STEP
 from jigless_training.tiles import Batch
 
 _MOST_VOTERS = 96  # per instance, so that a small part counts as much as a large one
@@ -35,7 +35,7 @@ class DenseObjective(nn.Module):
             for part, own in zip(parts, keypoints, strict=True)
         ]
         # Naming the patch of surface under each point is a dense lesson in shape; serving does not need it.
-        self.patch_head = nn.Linear(model.dense.width, len(parts) * PATCHES)
+        self.patch_head = nn.Linear(model.dense.width, len(parts) * LABEL_PATCHES)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         network, size = self.model.dense, batch.images.shape[1]

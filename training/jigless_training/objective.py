@@ -19,7 +19,7 @@ from jigless_training.dense_objective import DenseObjective
 from jigless_training.detection_loss import Matches, detection_losses, match, overlap
 from jigless_training.plan import Boxes, Network
 from jigless_training.pose_loss import PoseLoss
-from jigless_training.shards import PATCHES
+from jigless_training.shards import LABEL_PATCHES
 from jigless_training.tiles import Batch
 
 WEIGHTS = {"box": 4.0, "objectness": 1.0, "class": 0.5, "rotation": 1.0, "position": 1.0, "recheck": 1.0, "patch": 0.7}
@@ -37,7 +37,7 @@ class Objective(nn.Module):
         self.model, self.pose_loss = model, PoseLoss(parts)
         self.crop_loss = CropLoss(parts, 1 if Network.DETECTOR in learns else 5)
         # Naming the patch of surface under each cell is a dense lesson in shape; serving does not need it.
-        self.patch_head = nn.Linear(model.poet.config.feature_width, len(parts) * PATCHES)
+        self.patch_head = nn.Linear(model.poet.config.feature_width, len(parts) * LABEL_PATCHES)
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         with reduced_precision(batch.images.device):

@@ -21,7 +21,7 @@ from jigless.storage import write_atomically
 
 FRAME_SIZE = 320
 LABEL_STEP = 4
-PATCHES = 48
+LABEL_PATCHES = 48
 _NEAREST_M, _COUNTS_PER_LOG = 0.01, 7500  # sixteen bits then reach 60 m
 
 
@@ -76,7 +76,7 @@ def _patch_finder(part: Part) -> tuple[KDTree, int]:
     points = trimesh.sample.sample_surface(part.mesh.shape, 3000, seed=0)[0]
     symmetries = part.symmetries.transforms(72)
     distance, centres = np.full(len(points), np.inf), []
-    for _ in range(min(PATCHES, max(12, 2 * PATCHES // len(symmetries)))):
+    for _ in range(min(LABEL_PATCHES, max(12, 2 * LABEL_PATCHES // len(symmetries)))):
         centres.append(np.array([transform_points(same, points[distance.argmax()]) for same in symmetries]))
         distance = np.minimum(distance, KDTree(centres[-1]).query(points)[0])
     return KDTree(np.concatenate(centres)), len(symmetries)

@@ -15,7 +15,7 @@ from jigless.geometry import Array, rigid, rotation_about, rotation_to_ray
 from jigless.parts import Part
 from jigless.rendering.simulated_camera import add_motion_blur
 from jigless.resampling import pixel_map, remap
-from jigless_training.shards import LABEL_STEP, PATCHES, Bank, Sample, frame_camera
+from jigless_training.shards import LABEL_PATCHES, LABEL_STEP, Bank, Sample, frame_camera
 
 TILE_SIZE = 256
 MAX_INSTANCES = 14
@@ -28,7 +28,7 @@ class Batch(NamedTuple):
 
     images: Tensor  # [batch, size, size, 3], RGB bytes
     focals: Tensor  # [batch], of each tile's stereographic camera
-    patches: Tensor  # [batch, rows, columns]: class * PATCHES + patch, or -1 off the parts
+    patches: Tensor  # [batch, rows, columns]: class * LABEL_PATCHES + patch, or -1 off the parts
     owners: Tensor  # [batch, rows, columns], finer: the instance that shows there, or -1
     classes: Tensor  # [batch, instances]; -1 is padding
     boxes: Tensor  # [batch, instances, 4], round the whole part, hidden or not
@@ -91,7 +91,7 @@ class Tiles(IterableDataset[Batch]):
         )
         kept = after * (source.focal / camera.focal) ** 2 / np.maximum(before, 1)
         visible = sample.visible_fractions * np.minimum(kept, 1)
-        labels = np.where(owners > 0, np.append(0, sample.classes)[owners] * PATCHES + patches, -1)
+        labels = np.where(owners > 0, np.append(0, sample.classes)[owners] * LABEL_PATCHES + patches, -1)
         step = self._stride // LABEL_STEP
 
         classes, learnable = np.full(MAX_INSTANCES, -1), np.zeros(MAX_INSTANCES, bool)

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from functools import partial
 
+from jigless.cores import usable_threads
 from jigless.errors import JiglessError
 from jigless.geometry import rigid
 from jigless.overlay.drawing import draw_primitives
@@ -22,7 +23,7 @@ from jigless_services.streams import answer_each
 class OverlayService:
     def __init__(self, workspace: Workspace) -> None:
         self._parts = {part.id: part for part in workspace.parts}
-        self._pool = TracedPool(1)  # one thread, so one OpenGL context
+        self._pool = TracedPool(usable_threads())
 
     async def warm_up(self) -> None:
         ahead = [

@@ -44,7 +44,7 @@ class PoseService:
             detection, DetectionServiceStub(detection.channel).Detect
         )
         self._workspace, self._version = workspace, workspace.procedure_version
-        self._frames, self._acquisitions = TracedPool(), TracedPool(max(usable_cores() // 2, 2))
+        self._frames, self._acquisitions = TracedPool(usable_threads() + 4), TracedPool(max(usable_cores() // 2, 2))
         self._helpers = TracedPool(usable_threads())
         self.model = Latest(workspace, self._load)
 
@@ -70,7 +70,8 @@ class PoseService:
         timings: Timings = {}
         with timed(timings, "decode"):
             frame = read_frame_message(request.frame)
-        tracker = (watch := watch_by(self.model.held[1])).tracker
+        model, pipeline = self.model.held
+        tracker = (watch := watch_by(pipeline)).tracker
         sightings = (watch.pipeline.find if request.frame.stands_alone else tracker.step)(frame, timings)
         response = LocateResponse(sightings=map(sighting_message, sightings))
         if not request.frame.stands_alone:
@@ -80,6 +81,7 @@ class PoseService:
                     raise Unavailable("the gateway and the pose service hold different procedures; restart both")
                 with timed(timings, "check"):
                     finding, guidance = watch.inspector.look(tracker, request.task, request.frame.lens_is_guessed)
+                finding.model = model
                 response.MergeFrom(LocateResponse(finding=finding, guidance=guidance))
         for stage, seconds in timings.items():
             STAGE_SECONDS.labels(stage).observe(seconds)
