@@ -56,7 +56,7 @@ def find_edges(image: Array, scale: float, lines: Array, reach: int) -> Array:
             blur = max((before + after) ** 2 - _SAMPLING_WIDTH**2, 0.0) / scale**2
             shift = _GAMMA_GAIN * blur * skew / (6 * _alike(changes, step, step, at))
             offset = scale * _PITCH * (step - half + (after - before) / 2 + shift)
-            _keep(matches, chosen[at], offset, strength, sharpness, scale * _PITCH * reach)
+            _keep(matches, chosen[at], float(offset), strength, sharpness, scale * _PITCH * reach)
     return matches
 
 
