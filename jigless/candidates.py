@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +14,7 @@ from jigless.parts import Part, Placement
 
 _LEAST_SHARE = 0.1  # of the belief in any part, for one to be tried
 _KNOWN_IOU = 0.65
+_LIKELIEST = 512
 _START_SPACING_TRACE = 1 + 2 * np.cos(np.radians(17))
 _MEAN_WINDOW_TRACE = 1 + 2 * np.cos(np.radians(22))
 
@@ -42,8 +44,7 @@ class Proposal:
 
     def rotations(self, most: int) -> Array:
         """The likeliest distinct rotations in the camera's frame, each the local mean round a grid point."""
-        order = np.argsort(-self.log_likelihoods)[:512]
-        grid, weights = rotation_grid()[order].reshape(-1, 9), np.exp(self.log_likelihoods[order])
+        grid, weights = self._likeliest
         symmetries, free = self.part.equal_rotations, weights > 1e-3 * weights[0]
         means: list[Array] = []
         while len(means) < most and free.any():
@@ -58,6 +59,12 @@ class Proposal:
         traces = (self.camera_from_sight.T @ rotations).reshape(-1, 9).astype(np.float32) @ flat_grid()
         nearness = np.exp(20 * (traces - 3).clip(-3))
         return nearness @ self.log_likelihoods / nearness.sum(1) - self.log_likelihoods.max()
+
+    @cached_property
+    def _likeliest(self) -> tuple[Array, Array]:
+        chosen = np.argpartition(-self.log_likelihoods, _LIKELIEST)[:_LIKELIEST]
+        order = chosen[np.argsort(-self.log_likelihoods[chosen])]
+        return rotation_grid()[order].reshape(-1, 9), np.exp(self.log_likelihoods[order])
 
 
 @dataclass(frozen=True, eq=False)

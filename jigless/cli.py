@@ -3,11 +3,24 @@
 import logging
 import os
 import sys
-from importlib.metadata import entry_points
+from importlib.metadata import entry_points, version
+from typing import Annotated
 
 import typer
 
 from jigless.errors import JiglessError
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"jigless {version('jigless')}")
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Those that come before a command."""
 
 
 def main() -> None:
@@ -20,6 +33,7 @@ def main() -> None:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
+    app.callback()(_options)
     for command in sorted(entry_points(group="jigless.commands")):
         logging.getLogger(command.module.partition(".")[0]).setLevel(logging.INFO)
         app.command(command.name)(command.load())

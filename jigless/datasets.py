@@ -1,5 +1,6 @@
 """Reading labelled frames in BOP's layout. Its millimetres become metres here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, TypeVar
@@ -15,15 +16,19 @@ from jigless.errors import JiglessError
 from jigless.frame import Frame
 from jigless.geometry import Array, is_rigid, rigid
 from jigless.images import SUFFIXES, read_image
-from jigless.parts import Axis
+from jigless.parts import Axis, Part
 
 T = TypeVar("T")
+_SAME_SIZE = 0.03  # of the diameter, which allows for a mesh that was scanned or simplified
 Nine = Annotated[list[float], msgspec.Meta(min_length=9, max_length=9)]
 
 
 class ModelInfo(msgspec.Struct):
     diameter: float
     name: str = ""
+    size_x: float | None = None
+    size_y: float | None = None
+    size_z: float | None = None
     symmetries_discrete: list[Annotated[list[float], msgspec.Meta(min_length=16, max_length=16)]] = []
     symmetries_continuous: list[Axis] = []
 
@@ -83,14 +88,27 @@ class Dataset:
         if not _scenes_in(folder):
             tests = [split for split in splits_of(folder) if split.name.startswith("test")]
             if len(tests) != 1:
-                raise JiglessError(
-                    f"{folder}: name one of its splits: {', '.join(it.name for it in splits_of(folder))}"
-                )
+                splits = ", ".join(map(str, splits_of(folder)))
+                raise JiglessError(f"{folder} has {len(tests) or 'no'} test splits; name one of these: {splits}")
             folder = tests[0]
         self.folder = folder
         self.frames = [frame for scene in _scenes_in(folder) for frame in _read_scene(scene)]
         if not self.frames:
             raise JiglessError(f"{folder}: holds no labelled pictures")
+
+    def check_parts(self, parts: Sequence[Part]) -> None:
+        """By their ids, and by their sizes if the dataset has its models."""
+        self.check_part_ids({part.id for part in parts})
+        models = self.frames[0].image_path.absolute().parents[2].parent / "models"
+        listed = read_models_info(models) if (models / "models_info.json").is_file() else {}
+        for part in (part for part in parts if part.id in listed):
+            info, own = listed[part.id], 1000 * np.append(part.mesh.diameter, part.mesh.extents)
+            sizes = np.array([info.diameter, info.size_x, info.size_y, info.size_z], float)
+            if (np.abs(sizes - own) > _SAME_SIZE * own[0]).any():
+                raise JiglessError(
+                    f"{models}: its part {part.id}{f', {info.name},' if info.name else ''} has another size than the "
+                    f"workspace's part {part.id}, {part.name}; the dataset is of other parts, or numbers them otherwise"
+                )
 
     def check_part_ids(self, known: set[int]) -> None:
         if unknown := {label.part_id for frame in self.frames for label in frame.labels} - known:

@@ -33,7 +33,7 @@ def depth_path(picture: Path) -> Path:
 def depth_beside(picture: Path, mm_per_count: float | None = None) -> Array:
     """Planar Z in metres, 0 where it is missing. Without a scale, the recording's scene_camera.json must give one."""
     if not (path := depth_path(picture)).is_file():
-        raise JiglessError(f"{picture}: has no depth picture at {path}")
+        raise JiglessError(f"{picture}: has no depth picture at {path}; rgb/NAME.png goes with depth/NAME.png")
     if (
         mm_per_count is None
         and (lenses := path.parents[1] / "scene_camera.json").is_file()

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from jigless.cad.lookalikes import Lookalikes
 from jigless.camera import Camera
+from jigless.compiled import compiled, turned
 from jigless.geometry import Array, invert, rigid, rotation_to_ray
 from jigless.networks.crop import CELLS, CROP_MARGIN, CROP_SIZE, CropNetwork, Reading, patch_centres
 from jigless.networks.replay import Replayed, bucketed
@@ -79,10 +80,8 @@ class Patches:
         turns = stand_in.part.confusable_turns
         traces = poses[:, :3, :3].reshape(-1, 9) @ turns[:, :3, :3].transpose(0, 2, 1).reshape(-1, 9).T
         poses = poses[:, None] @ turns[np.argsort(-traces)[:, :2]]
-        placed = poses[..., :3, :3] @ points.T + poses[..., :3, 3:]
-        cosines = (placed * self._rays.T).sum(-2) / np.sqrt((placed * placed).sum(-2))
-        misses = 2 * (1 - cosines) / (_AGREEING_CELLS * self._cell) ** 2
-        return (1 / (1 + misses**2)).sum(-1).max(1) / (len(points) + 10)
+        cells = _agreeing_cells(poses.reshape(-1, 4, 4), points, self._rays, _AGREEING_CELLS * self._cell)
+        return cells.reshape(poses.shape[:2]).max(1) / (len(points) + 10)
 
     @torch.inference_mode()
     def _read_surface(self, part: Part) -> tuple[Array, Array]:
@@ -108,6 +107,20 @@ class PatchReader:
         crops: Tensor = torch.tensor(np.stack(pictures), device=self.network.patch_logits_of.device)
         readings = self._read(bucketed(crops))
         return [Patches(self, camera, Reading(*rows)) for camera, *rows in zip(cameras, *readings, strict=False)]
+
+
+@compiled
+def _agreeing_cells(poses: Array, points: Array, rays: Array, angle: float) -> Array:
+    counts = np.zeros(len(poses))
+    for number, pose in enumerate(poses):
+        count = 0.0
+        for cell in range(len(points)):
+            x, y, z = turned(pose, points[cell, 0], points[cell, 1], points[cell, 2])
+            x, y, z = x + pose[0, 3], y + pose[1, 3], z + pose[2, 3]
+            cosine = (x * rays[cell, 0] + y * rays[cell, 1] + z * rays[cell, 2]) / np.sqrt(x * x + y * y + z * z)
+            count += 1 / (1 + (2 * (1 - cosine) / angle**2) ** 2)
+        counts[number] = count
+    return counts
 
 
 def _crop_camera(view: Camera, box: Array) -> Camera:

@@ -16,6 +16,7 @@ from jigless.networks.device import best_device
 from jigless.networks.model import Model
 from jigless.parts import Placement
 from jigless.proposals import ColourNetworks
+from jigless.rendering.depth import depth_of
 from jigless.rgbd.proposals import DepthNetworks
 from jigless.rgbd.voter import Voter
 from jigless.timing import Timings, timed
@@ -65,7 +66,7 @@ class Pipeline:
             raise JiglessError("this model is for RGB-D, and the frame has no depth; send depth, or use a colour model")
 
     def warm_up(self) -> None:
-        """Compiles or loads the kernels, so that the first frame does not wait for them."""
+        """Compiles or loads the kernels and simplifies the meshes, so that the first frame does not wait for them."""
         camera, (part, fitter) = Camera.centred(64, 64, self._focal), next(iter(self.fitters.items()))
         pyramid = Pyramid(Frame(np.zeros((64, 64, 3), np.uint8), camera, depth=np.zeros((64, 64), np.float32)))
         self.networks.warm_up(pyramid)
@@ -75,6 +76,7 @@ class Pipeline:
         fitter.support(crop, poses)
         fitter.unexplained(crop, poses[0])
         fitter.claim(crop, poses[0])
+        depth_of([(it.mesh.light, poses[0]) for it in self.gauges], camera)
         follower, found = Follower(self.gauges), Found(part, fitter.out_of(crop, poses[0]), 1.0, np.eye(6))
         for track in filter(None, (follower.start(found, pyramid, pyramid, np.eye(4)) for _ in range(2))):
             follower.adopt(track)

@@ -108,7 +108,7 @@ class ColourNetworks:
         features = np.zeros((levels := len(poet.strides), poet.config.feature_width))
         detections = Detections(box, np.ones(1), features, [1, 1] * levels)
         ColourProposer(self, pyramid, camera, detections).candidates([], with_boxes=True)
-        self.reader(pyramid, camera, box)
+        self.reader(pyramid, camera, box)[0].agreement(self.reader.parts[0], np.eye(4)[None])
 
     def read(self, pyramid: Pyramid, timings: Timings, known: Sequence[Placement] = ()) -> ColourProposer:
         with timed(timings, "detect"):

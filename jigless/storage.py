@@ -39,6 +39,8 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes], mode: int = 0
         else:
             with suppress(FileExistsError):
                 path.hardlink_to(draft)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error  # the draft's name would mean nothing
     finally:
         draft.unlink(missing_ok=True)
 

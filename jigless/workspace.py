@@ -113,7 +113,15 @@ class Workspace:
         return (state_folder("demo") if self.folder == DEMO else self.folder / "records") / "records.sqlite"
 
 
+def model_listing(folder: Path) -> Path:
+    if not (path := folder / "model.json").is_file():
+        raise JiglessError(f"{folder.parent} has no trained model; run `jigless train`")
+    return path
+
+
 def _read_mesh(path: Path) -> Mesh:
+    if not path.is_file():
+        raise JiglessError(f"{path}: parts.yaml names this mesh, but there is no such file")
     try:
         shape = trimesh.load_mesh(path)
     except Exception as error:  # each of trimesh's loaders fails in its own way

@@ -15,7 +15,7 @@ from grpc_health.v1 import health_pb2
 from grpc_reflection.v1alpha import reflection_pb2
 from jigless_client.client import Client
 from jigless_services.cluster import SERVICES
-from jigless_services.credentials import admit, inner_token
+from jigless_services.credentials import admit, inner_token, new_token
 from jigless_services.probe import is_serving
 
 from jigless.errors import JiglessError
@@ -70,12 +70,12 @@ def assert_every_route_refuses(pairing, tokens):
 def test_on_loopback_every_rpc_needs_its_own_services_token(cluster, pairing, name):
     with grpc.insecure_channel(f"127.0.0.1:{cluster.ports[name]}") as channel:
         assert_every_rpc_refuses(
-            channel, name, [admit("over TLS"), inner_token() if name == "gateway" else pairing.token]
+            channel, name, [admit("over TLS", new_token()), inner_token() if name == "gateway" else pairing.token]
         )
 
 
 def test_on_loopback_every_route_of_the_console_needs_the_token(pairing):
-    assert_every_route_refuses(pairing, [inner_token(), admit("over TLS")])
+    assert_every_route_refuses(pairing, [inner_token(), admit("over TLS", new_token())])
 
 
 def test_a_revoked_client_is_shut_out_of_both_ports_at_once_and_alone(opened, tmp_path):
@@ -129,3 +129,14 @@ def test_compose_publishes_only_the_two_guarded_ports_and_keeps_the_rest_in():
     for service in compose["services"].values():
         assert "ports" not in service and all(compose["networks"][name]["internal"] for name in service["networks"])
         assert not {"gateway-credentials", "records"} & {volume["source"] for volume in service["volumes"]}
+
+
+def test_a_name_is_paired_once_so_that_no_token_is_forgotten(tmp_path):
+    assert "no/such/twice.json" in jigless("pair", tmp_path / "no/such/twice.json", ok=False).stderr
+    jigless("pair", path := tmp_path / "twice.json")
+    first = path.read_bytes()
+    assert "already paired" in jigless("pair", path, ok=False).stderr and path.read_bytes() == first
+    jigless("revoke", "twice")
+    jigless("pair", path)
+    assert path.read_bytes() != first
+    jigless("revoke", "twice")

@@ -184,6 +184,15 @@ def test_an_assembly_keeps_names_colours_repeats_and_placements(tmp_path, caplog
     assert [record.args[0] for record in caplog.records if record.levelno == logging.WARNING] == ["washer"]
 
 
+def test_each_drafted_step_touches_an_earlier_part(tmp_path):
+    scene = trimesh.Scene()
+    for name, size, x in (("left", (5, 60, 60), -30), ("right", (5, 50, 60), 30), ("rail", (55, 8, 8), 0)):
+        scene.add_geometry(to_mesh(block(*size, (x, 0, 20 * (name == "rail")))).shape, name, name)
+    scene.export(tmp_path / "frame.glb")
+    made = create_workspace(tmp_path / "made", [tmp_path / "frame.glb"], None)
+    assert [step.part for step in made.procedure.steps] == ["left", "rail", "right"]
+
+
 def test_a_bop_folder_keeps_its_ids(kit, tmp_path):
     bop.write_models(tmp_path / "models", kit.parts[1::6])
     made = create_workspace(tmp_path / "made", [tmp_path / "models"], None)
@@ -201,7 +210,7 @@ def test_a_missing_texture_is_named(tmp_path, caplog):
 
 
 def test_units_are_never_guessed(tmp_path):
-    with pytest.raises(JiglessError, match=r"(?s)--units mm  16 x 16 x 46 mm.*--units in  406.4"):
+    with pytest.raises(JiglessError, match=r"(?s)--units mm  16.0 x 16.0 x 46.0 mm.*--units in  406.4"):
         create_workspace(tmp_path / "made", [DEMO / "print/post.stl"], None)
     with pytest.raises(JiglessError, match="units right"):
         create_workspace(tmp_path / "made", [DEMO / "print/post.stl"], "m")

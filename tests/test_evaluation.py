@@ -13,6 +13,7 @@ from jigless_training.evaluation.run import Evaluation
 
 from jigless.camera import Camera
 from jigless.datasets import Dataset
+from jigless.errors import JiglessError
 from jigless.frame import Sighting
 from jigless.geometry import rigid, rotation_about
 
@@ -89,6 +90,12 @@ def test_known_errors_give_known_figures(kit, dataset):
     figures = evaluated(kit.parts, dataset, doubled_and_shifted).figures()["overall"]
     assert [figures[name] for name in ("recall", "median_mm", "add_2cm", "add_5cm", "add_auc")] == [1, 30, 0, 1, 0.7]
     assert figures["precision"] <= 0.5 and 0 < figures["recall_mssd"] < 0.7
+
+
+def test_a_dataset_that_numbers_the_parts_otherwise_is_refused(kit, dataset):
+    swapped = [replace(part, id={2: 3, 3: 2}.get(part.id, part.id)) for part in kit.parts]
+    with pytest.raises(JiglessError, match="part 3, battery, has another size than the workspace's part 3, post"):
+        evaluated(swapped, dataset, list)
 
 
 def test_names_stay_text_in_the_report(kit, dataset, tmp_path):

@@ -1,3 +1,4 @@
+import asyncio
 import itertools
 from types import SimpleNamespace
 
@@ -7,13 +8,16 @@ import pytest
 from conftest import TINY, base_photo, results
 from jigless_client.client import Client
 from jigless_client.keys import Keys
+from jigless_services.gateway.stations import Stations
 
 from jigless.errors import JiglessError
 from jigless.images import decode_image
 from jigless.procedure.records import Records
+from jigless.procedure.runs import Run
 from jigless.rendering.film import CAMERA
 from jigless.v1 import procedure_pb2 as pb
 from jigless.v1 import types_pb2
+from jigless.v1.gateway_pb2 import ControlRequest
 
 
 def test_two_stations_run_at_once_and_a_pass_is_recorded_with_its_picture(pairing, film, kit):
@@ -25,6 +29,7 @@ def test_two_stations_run_at_once_and_a_pass_is_recorded_with_its_picture(pairin
         )
         with pytest.raises(JiglessError, match="still open"):
             one.control("start", serial="C", person="Ada")
+        assert one.control("start", serial=" A", person="Ada").id == pairs[0][0].run.id  # a restarted client rejoins
     passed, last = next(it for it, _ in pairs if it.finding.verdict == pb.VERDICT_PASS), pairs[-1]
     assert passed.run.step == "battery" and (last[1].run.step, last[1].finding.reason) == (
         "base",
@@ -34,6 +39,20 @@ def test_two_stations_run_at_once_and_a_pass_is_recorded_with_its_picture(pairin
     assert types_pb2.LINE_KIND_GHOST in {lines.kind for lines in last[0].primitives.lines}
     (picture,) = Records(kit.records_path).pictures(passed.run.id)
     assert decode_image(picture).shape == base_photo(film)[0].shape
+
+
+def test_a_run_whose_procedure_has_changed_can_only_be_abandoned(kit, tmp_path):
+    records = Records(tmp_path / "records.sqlite", create=True)
+    Run.start(records, "bench", "A", "Ada", kit.procedure, "an older version")
+
+    async def steer(stations, action):
+        request = ControlRequest(station="bench", action=f"ACTION_{action}", step="base", person="Ada", reason="why")
+        return (await stations.control(request, None)).run
+
+    for action in ("CONFIRM", "OVERRIDE", "BACK", "PAUSE", "RESUME"):
+        with pytest.raises(JiglessError, match="changed since"):
+            asyncio.run(steer(Stations(kit, records), action))
+    assert asyncio.run(steer(Stations(kit, records), "ABANDON")).state == pb.RUN_STATE_ABANDONED
 
 
 def test_a_station_has_one_camera(pairing, film):

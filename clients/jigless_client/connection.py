@@ -138,6 +138,10 @@ class Connection:
 
 
 def explained(error: grpc.RpcError, pairing: Pairing) -> str:
+    if "WRONG_VERSION_NUMBER" in str(error.details()):
+        return (
+            f"the gateway at {pairing.address} has no TLS; start it with --host, or give --port in place of a pairing"
+        )
     is_refusal = error.code() == grpc.StatusCode.FAILED_PRECONDITION
     return ("" if is_refusal else f"the gateway at {pairing.address}: ") + str(error.details())
 

@@ -14,7 +14,7 @@ from jigless.cad.reading import SUFFIXES, CadBody, read_bodies
 from jigless.cad.symmetry import find_symmetries
 from jigless.datasets import ModelInfo, read_models_info
 from jigless.errors import JiglessError
-from jigless.geometry import Array, invert, rigid, tidied, transform_points
+from jigless.geometry import Array, bounding_box, invert, rigid, tidied, transform_points
 from jigless.mesh import Mesh
 from jigless.parts import Axis, Symmetries, as_matrix
 from jigless.procedure.steps import Procedure, Step, Tolerance
@@ -24,6 +24,7 @@ from jigless.workspace import MAX_PARTS, PartEntry, PartsFile, Workspace
 
 log = logging.getLogger(__name__)
 _WEBCAM_FOCAL = 1000
+_TOUCHING_M = 0.001
 _LEAST_LENGTH_PX, _LEAST_WIDTH_PX = 30, 8
 
 
@@ -130,13 +131,16 @@ def _working_distance(meshes: Sequence[Mesh]) -> tuple[float, float]:
 
 
 def _draft_procedure(placed: list[tuple[_Kind, Array]], name: str) -> Procedure:
-    """From the bottom up, and large parts before small ones."""
-
-    def order(item: tuple[_Kind, Array]) -> tuple[float, float]:
-        mesh = item[0].surface.mesh
-        return round(transform_points(item[1], mesh.hull_points)[:, 2].min(), 3), -mesh.diameter
-
-    ordered = sorted(placed, key=order) if len(placed) > 1 else []
+    """From the bottom up, large parts before small ones, and each where it touches one that is there, if any does."""
+    boxes = np.reshape(
+        [bounding_box(transform_points(pose, it.surface.mesh.hull_points)) for it, pose in placed], (-1, 6)
+    )
+    waiting = sorted(range(len(placed)), key=lambda it: (round(boxes[it, 2], 3), -placed[it][0].surface.mesh.diameter))
+    ordered, touches = [], np.zeros(len(placed), bool)
+    while waiting and len(placed) > 1:
+        ordered.append(placed[index := waiting.pop(int(touches[waiting].argmax()))])
+        gaps = np.maximum(boxes[:, :3] - boxes[index, 3:], boxes[index, :3] - boxes[:, 3:])
+        touches |= gaps.max(1) < _TOUCHING_M
     steps = (
         Step.placing(str(n), it.entry.name, f"Fit {it.entry.name}.", pose) for n, (it, pose) in enumerate(ordered, 1)
     )

@@ -140,7 +140,7 @@ def _scale(path: Path, scene: trimesh.Scene, units: str | None) -> float:
         return 1.0
     if units is None:
         sizes = [
-            f"  --units {name:2}  {' x '.join(f'{1000 * scale * side:.4g}' for side in scene.extents)} mm"
+            f"  --units {name:2}  {' x '.join(f'{1000 * scale * side:,.1f}' for side in scene.extents)} mm"
             for name, scale in METRES.items()
         ]
         raise JiglessError("\n".join([f"{path} does not record its units. Which size is right?", *sizes]))

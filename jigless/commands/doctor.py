@@ -36,10 +36,15 @@ def doctor(workspace: WorkspaceName = "demo") -> None:
         "fonts": _fonts,
         "Blender": _blender,
         "workspace": partial(_workspace, workspace),
-        "model": partial(_model, workspace),
-        "disks": partial(_disks, workspace),
     }
-    if not (has_client and has_host) or [name for name, check in checks.items() if not _report(name, check)]:
+    if not (has_client and has_host):
+        raise typer.Exit(1)
+    well = {name: _report(name, check) for name, check in checks.items()}
+    if well["workspace"]:
+        well |= {
+            name: _report(name, partial(check, workspace)) for name, check in (("model", _model), ("disks", _disks))
+        }
+    if not all(well.values()):
         raise typer.Exit(1)
 
 

@@ -21,8 +21,11 @@ def init(
     """Make a workspace from CAD: STEP, STL, OBJ, PLY, GLB or 3MF."""
     from jigless.cad.importer import create_workspace
 
-    folder = create_workspace(workspace, cad, units).folder
-    parts(str(folder))
-    log.info(
-        "check %s, then run `jigless train %s`", folder / "parts.png", folder if str(workspace) == "demo" else workspace
-    )
+    made = create_workspace(workspace, cad, units)
+    parts(str(folder := made.folder))
+    if made.procedure.steps:
+        log.info("%s is a draft, with Z taken as up; put its steps in your order", folder / "procedure.yaml")
+    else:
+        log.info("no file is an assembly, so %s has no steps yet; write them to check any", folder / "procedure.yaml")
+    name = folder if str(workspace) == "demo" else workspace
+    log.info("look over %s, then run `jigless train %s`", folder / "parts.png", name)

@@ -21,6 +21,7 @@ from jigless.networks.yolo import SIZES, ScaledYolo
 from jigless.parts import Part
 from jigless.settings import read_settings
 from jigless.storage import write_atomically
+from jigless.workspace import model_listing
 
 SHARD_BYTES = 14_000_000
 PRESETS = {
@@ -80,9 +81,7 @@ class Manifest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        if not (folder / "model.json").is_file():
-            raise JiglessError(f"{folder.parent} has no trained model; run `jigless train`")
-        return read_settings(folder / "model.json", cls)
+        return read_settings(model_listing(folder), cls)
 
     @property
     def identity(self) -> str:

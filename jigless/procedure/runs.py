@@ -152,7 +152,10 @@ class Run:
         if self.status.state == pb.RUN_STATE_PAUSED:
             raise JiglessError("the run is paused; resume it first")
         if not (step := next((it for it in self.open if it.id == step_id), None)):
-            raise JiglessError(f"the step in hand is {self.status.step!r}, not {step_id[:MAX_TEXT]!r}")
+            raise JiglessError(
+                f"the step in hand is {self.status.step!r}, "
+                + (f"not {step_id[:MAX_TEXT]!r}" if step_id else "and must be named")
+            )
         return step
 
     def _append(self, event: Event, picture: bytes | None = None) -> None:

@@ -10,9 +10,13 @@ from jigless.geometry import Array
 
 _NOISE_FLOOR = 1.0  # grey levels per pixel
 _BUSY_GAIN = 1.6
-_MAX_REACH = 12
 _SPARSE = 256  # of a viewpoint's points
 _CLEARLY_NEARER = 0.985
+# The rows of a table of search lines, after the six slopes. Lines come last, so that _LANES are done at once.
+_U, _V, _NX, _NY, _ON_SILHOUETTE, _ROWS = range(6, 12)
+_DISTANCE, _STRENGTH, _MERIT = range(3)
+_LANES, _TINY = 16, np.float32(1e-12)
+_WIDTH = _SPARSE + _LANES
 
 
 @compiled
@@ -83,44 +87,93 @@ def _hidden(occluders: Array, across: float, down: float, depth: float) -> bool:
     return bool(0 <= column < size and 0 <= row < size and occluders[row, column] < _CLEARLY_NEARER * depth)
 
 
-@inlined
-def _search(
-    edges: Array, u: float, v: float, nx: float, ny: float, reach: int, sigma: float, line: Array
-) -> tuple[float, float]:
-    """The likeliest parallel edge along a normal: how far it is, and its strength (-1 beyond the frame)."""
-    last = edges.shape[0] - reach - 3
-    if not (reach + 1 <= u < last and reach + 1 <= v < last):
-        return 0.0, 0.0
-    if edges[int(v + 0.5), int(u + 0.5), 2] < 0:
-        return 0.0, -1.0
+@compiled
+def _lay(
+    lines: Array,
+    pose: Array,
+    points: Array,
+    view: int,
+    count: int,
+    edges: Array,
+    occluders: Array,
+    focal: float,
+    reach: int,
+) -> tuple[int, int, int]:
+    """Fills `lines` for the points that can be searched. Returns how many those are, and how many are hidden.
+
+    The third number is of points on the silhouette that are in sight, searched or not.
+    """
+    middle, last, laid, hidden, silhouette = (len(edges) - 1) / 2, len(edges) - reach - 3, 0, 0, 0
+    for index in range(count):
+        ax, ay, az, x, y, depth, nx, ny = _projected(pose, points, view, index)
+        u, v = focal * x + middle, focal * y + middle
+        is_inside = reach + 1 <= u < last and reach + 1 <= v < last
+        is_beyond_frame = is_inside and edges[np.uint32(v + 0.5), np.uint32(u + 0.5), 2] < 0
+        if is_beyond_frame or _hidden(occluders, x * focal / len(edges), y * focal / len(edges), depth):
+            hidden += 1
+            continue
+        silhouette += points[view, index, 6] != 0
+        if is_inside:
+            gx, gy, gz = nx * focal / depth, ny * focal / depth, -(nx * x + ny * y) * focal / depth
+            row = (ay * gz - az * gy, az * gx - ax * gz, ax * gy - ay * gx, gx, gy, gz, u, v, nx, ny)
+            for column in range(len(row)):
+                lines[column, laid] = row[column]
+            lines[_ON_SILHOUETTE, laid], laid = points[view, index, 6], laid + 1
+    for column in range(_U, _NY + 1):
+        lines[column, laid : laid + _LANES] = 0
+    return laid, hidden, silhouette
+
+
+@compiled
+def _search(lines: Array, laid: int, edges: Array, reach: int, sigma: float) -> Array:
+    """For each line, the likeliest parallel edge: how far it is, its strength, and its weight in a fit."""
+    flat, stride, count = edges.reshape(-1), np.uint32(3 * len(edges)), -(-laid // _LANES) * _LANES
+    # The compiler does lines side by side only if it sees these arrays made, with a constant width.
+    corners, starts = np.empty((14, _WIDTH), np.float32), np.empty(_WIDTH, np.uint32)
+    along, found = np.empty((2 * reach + 3, 3, _WIDTH), np.float32), np.zeros((3, _WIDTH), np.float32)
     for step in range(2 * reach + 3):
-        x, y = u + (step - reach - 1) * nx, v + (step - reach - 1) * ny
-        column, row = np.uint32(x), np.uint32(y)
-        right, down, next_column, next_row = (
-            np.float32(x - column),
-            np.float32(y - row),
-            column + np.uint32(1),
-            row + np.uint32(1),
-        )
-        for channel in range(3):
-            upper = edges[row, column, channel] + right * (
-                edges[row, next_column, channel] - edges[row, column, channel]
-            )
-            lower = edges[next_row, column, channel] + right * (
-                edges[next_row, next_column, channel] - edges[next_row, column, channel]
-            )
-            line[step, channel] = upper + down * (lower - upper)
-        line[step, 3] = abs(line[step, 0] * nx + line[step, 1] * ny)
-    best, distance, strength = 0.0, 0.0, 0.0
-    for step in range(1, 2 * reach + 2):
-        before, peak, after = line[step - 1, 3], line[step, 3], line[step + 1, 3]
-        if peak > before and peak >= after:
-            parallel = (peak * peak / (line[step, 0] ** 2 + line[step, 1] ** 2)) ** 4
-            offset = step - reach - 1 + 0.5 * (after - before) / (2 * peak - before - after)
-            merit = line[step, 2] * parallel / (1 + (offset / sigma) ** 2)
-            if merit > best:
-                best, distance, strength = merit, offset, line[step, 2] * parallel
-    return distance, strength
+        for at in range(count):
+            x = lines[_U, at] + np.float32(step - reach - 1) * lines[_NX, at]
+            y = lines[_V, at] + np.float32(step - reach - 1) * lines[_NY, at]
+            column, row = np.floor(max(x, np.float32(0))), np.floor(max(y, np.float32(0)))
+            corners[12, at], corners[13, at] = x - column, y - row
+            starts[at] = np.int32(row) * np.int32(stride) + np.int32(3) * np.int32(column)
+        for at in range(count):
+            start = np.uint64(starts[at])
+            for number in range(6):
+                corners[number, at] = flat[start + np.uint64(number)]
+                corners[6 + number, at] = flat[start + stride + np.uint64(number)]
+        for at in range(count):
+            gx, gy = _mixed(corners, 0, at), _mixed(corners, 1, at)
+            along[step, 0, at] = abs(gx * lines[_NX, at] + gy * lines[_NY, at])
+            along[step, 1, at], along[step, 2, at] = gx * gx + gy * gy, _mixed(corners, 2, at)
+    steepness = np.float32(1 / sigma**2)
+    for step in range(2 * reach + 1):
+        for at in range(count):
+            before, peak, after = along[step, 0, at], along[step + 1, 0, at], along[step + 2, 0, at]
+            parallel = peak * peak / (along[step + 1, 1, at] + _TINY)
+            strength = along[step + 1, 2, at] * (parallel * parallel) * (parallel * parallel)
+            bend = np.float32(2) * max(peak + peak - before - after, _TINY)
+            offset = np.float32(step - reach) + min(max((after - before) / bend, np.float32(-1)), np.float32(1))
+            merit = strength / (np.float32(1) + steepness * offset * offset)
+            if (peak > before) & (peak >= after) & (merit > found[_MERIT, at]):
+                found[_DISTANCE, at], found[_STRENGTH, at], found[_MERIT, at] = offset, strength, merit
+    return found
+
+
+@inlined
+def _mixed(corners: Array, channel: int, at: int) -> float:
+    upper = corners[channel, at] + corners[12, at] * (corners[channel + 3, at] - corners[channel, at])
+    lower = corners[channel + 6, at] + corners[12, at] * (corners[channel + 9, at] - corners[channel + 6, at])
+    return upper + corners[13, at] * (lower - upper)
+
+
+@inlined
+def _weighted(found: Array, laid: int, first: Array, second: Array) -> float:
+    total = np.float32(0)
+    for at in range(-(-laid // _LANES) * _LANES):
+        total += found[_MERIT, at] * first[at] * second[at]
+    return float(total)
 
 
 @inlined
@@ -164,26 +217,16 @@ def align(
     schedule: Array,
 ) -> None:
     """Moves `poses` onto the edges. A row of `schedule` is a step: points, reach, sigma (pixels) and damping."""
-    middle = (edges.shape[0] - 1) / 2
-    line, normal, step = np.empty((2 * _MAX_REACH + 3, 4), np.float32), np.empty((6, 6)), np.empty(6)
+    lines, normal, step = np.zeros((_ROWS, _WIDTH), np.float32), np.empty((6, 6)), np.empty(6)
     for pose in poses:
         for stage in range(len(schedule)):
-            count, reach, sigma = int(schedule[stage, 0]), min(int(schedule[stage, 1]), _MAX_REACH), schedule[stage, 2]
-            view = nearest_view(directions, pose)
-            normal[:], step[:] = 0, 0
-            for index in range(count):
-                ax, ay, az, x, y, depth, nx, ny = _projected(pose, points, view, index)
-                if _hidden(occluders, x * focal / len(edges), y * focal / len(edges), depth):
-                    continue
-                distance, strength = _search(edges, focal * x + middle, focal * y + middle, nx, ny, reach, sigma, line)
-                if strength > 0:
-                    weight = strength / (1 + (distance / sigma) ** 2)
-                    gx, gy, gz = nx * focal / depth, ny * focal / depth, -(nx * x + ny * y) * focal / depth
-                    slope = (ay * gz - az * gy, az * gx - ax * gz, ax * gy - ay * gx, gx, gy, gz)
-                    for row in range(6):
-                        step[row] += weight * slope[row] * distance
-                        for column in range(row, 6):
-                            normal[row, column] += weight * slope[row] * slope[column]
+            count, reach, sigma = int(schedule[stage, 0]), int(schedule[stage, 1]), schedule[stage, 2]
+            laid = _lay(lines, pose, points, nearest_view(directions, pose), count, edges, occluders, focal, reach)[0]
+            found = _search(lines, laid, edges, reach, sigma)
+            for row in range(6):
+                step[row] = _weighted(found, laid, lines[row], found[_DISTANCE])
+                for column in range(row, 6):
+                    normal[row, column] = _weighted(found, laid, lines[row], lines[column])
             # Damping is per squared pixel that a motion would move the part's rim by.
             damping, depth = schedule[stage, 3] * count * (focal / pose[2, 3]) ** 2, pose[2, 3]
             for axis in range(3):
@@ -203,22 +246,22 @@ def support(
     0 and 1: silhouette in sight, and how much of it is borne out. 2 and 3: creases likewise. 4: out of sight.
     5: met exactly, however faintly. 6: silhouette with no trace in the picture.
     """
-    middle = (edges.shape[0] - 1) / 2
-    line, lengths = np.empty((5, 4), np.float32), np.zeros((len(poses), 7))
+    lines, lengths = np.zeros((_ROWS, _WIDTH), np.float32), np.zeros((len(poses), 7))
     for number, pose in enumerate(poses):
-        view = nearest_view(directions, pose)
-        length = points[view, 0, 7] * focal / pose[2, 3] / count
-        for index in range(count):
-            _, _, _, x, y, depth, nx, ny = _projected(pose, points, view, index)
-            distance, strength = _search(edges, focal * x + middle, focal * y + middle, nx, ny, 1, 1.0, line)
-            if strength < 0 or _hidden(occluders, x * focal / len(edges), y * focal / len(edges), depth):
-                lengths[number, 4] += length
-            else:
-                kind = 0 if points[view, index, 6] else 2
-                lengths[number, kind] += length
-                lengths[number, kind + 1] += length * strength / (1 + (distance / 0.9) ** 4)
-                lengths[number, 5] += length * min(5 * strength, 1.0) / (1 + (distance / 0.4) ** 4)
-                lengths[number, 6] += length * (kind == 0 and strength < 0.06)
+        view, counts = nearest_view(directions, pose), lengths[number]
+        laid, hidden, silhouette = _lay(lines, pose, points, view, count, edges, occluders, focal, 1)
+        found = _search(lines, laid, edges, 1, 1.0)
+        counts[0], counts[2], counts[4], counts[6] = silhouette, count - hidden - silhouette, hidden, silhouette
+        for at in range(laid):
+            distance, strength, is_silhouette = (
+                found[_DISTANCE, at],
+                found[_STRENGTH, at],
+                lines[_ON_SILHOUETTE, at] > 0,
+            )
+            counts[1 if is_silhouette else 3] += strength / (1 + (distance / 0.9) ** 4)
+            counts[5] += min(5 * strength, 1.0) / (1 + (distance / 0.4) ** 4)
+            counts[6] -= is_silhouette & (strength >= 0.06)
+        counts *= points[view, 0, 7] * focal / pose[2, 3] / count
     return lengths
 
 

@@ -18,7 +18,7 @@ from jigless.errors import JiglessError
 log = logging.getLogger(__name__)
 
 Host = Annotated[str, typer.Option(help="Address to listen on. The gateway uses TLS on any but 127.0.0.1.")]
-Port = Annotated[int, typer.Option(min=1, max=65530, help="Port to listen on.")]
+Port = Annotated[int, typer.Option(min=1, max=65530, help="The gateway's port, or this one service's.")]
 MetricsPort = Annotated[int | None, typer.Option(min=1, max=65532, help="Prometheus's port.", show_default="PORT + 1")]
 ConsolePort = Annotated[int | None, typer.Option(min=1, max=65535, help="The console's port.", show_default="PORT + 5")]
 _CONSOLE_OFFSET = 5
@@ -36,10 +36,11 @@ def serve(
     ] = 1,
 ) -> None:
     """Run the four services on this machine. Their metrics are on four ports in a row, on loopback."""
-    from jigless.workspace import Workspace
+    from jigless.workspace import Workspace, model_listing
     from jigless_services.cluster import Cluster
 
-    _ = Workspace.open(workspace).procedure  # a mistake is then reported once, not by each service
+    opened = Workspace.open(workspace)
+    _ = opened.procedure, model_listing(opened.model_folder)  # a mistake is then reported once, not by each service
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
     host = "127.0.0.1" if host == "localhost" else host
@@ -115,20 +116,20 @@ def pair(
     """Write the secret file that a client on another machine needs."""
     from jigless.pairing import Pairing
     from jigless.procedure.runs import typed
-    from jigless_services.credentials import admit, key_and_certificate
+    from jigless_services.credentials import admissions, admit, key_and_certificate, new_token
     from jigless_services.hosting import address_of
 
-    token = admit(typed(name or ("pairing" if file == Path("-") else file.stem), "a name"))
-    pairing = Pairing(
-        1, address_of(host, port), token, key_and_certificate()[1], console_port or port + _CONSOLE_OFFSET
-    )
+    name = typed(name or ("pairing" if file == Path("-") else file.stem), "a name")
+    if name in admissions().values():
+        raise JiglessError(f"a client is already paired as {name!r}; revoke it first, or give another --name")
+    address, certificate = address_of(host, port), key_and_certificate()[1]
+    pairing = Pairing(1, address, new_token(), certificate, console_port or port + _CONSOLE_OFFSET)
     if file == Path("-"):
         typer.echo(pairing.encoded(), nl=False)
-        return
-    pairing.write(file)
-    log.info(
-        "wrote %s for %s; it opens a gateway started with `--host 0.0.0.0`, so keep it private", file, pairing.address
-    )
+    else:
+        pairing.write(file)
+        log.info("wrote %s for %s; it opens a gateway started with `--host 0.0.0.0`, so keep it private", file, address)
+    admit(name, pairing.token)
 
 
 def revoke(

@@ -31,9 +31,9 @@ def is_inner(token: str) -> bool:
     return hmac.compare_digest(token.encode(), inner_token().encode())
 
 
-def admit(name: str) -> str:
-    """A new token for one client. Only its digest is kept, as the name of a file that holds the client's."""
-    write_atomically(_admission(token := new_token()), name.encode(), mode=0o600)
+def admit(name: str, token: str) -> str:
+    """Only the token's digest is kept, as the name of a file that holds the client's."""
+    write_atomically(_admission(token), name.encode(), mode=0o600)
     return token
 
 

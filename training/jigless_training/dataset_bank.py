@@ -35,7 +35,7 @@ def training_splits(folder: Path) -> list[Dataset]:
 def dataset_bank(folders: Sequence[Path], parts: Sequence[Part], focal: float, with_depth: bool) -> Bank:
     frames, shards = [], []
     for dataset in (split for folder in folders for split in training_splits(folder)):
-        dataset.check_part_ids({part.id for part in parts})
+        dataset.check_parts(parts)
         frames += dataset.frames
     known = [(part.id, part.mesh.digest, part.symmetries) for part in parts]
     for start in range(0, len(frames), _SHARD_FRAMES):

@@ -17,7 +17,7 @@ from jigless.v1.overlay_pb2_grpc import OverlayServiceStub
 from jigless.v1.pose_pb2 import LocateRequest, LocateResponse
 from jigless.v1.pose_pb2_grpc import PoseServiceStub
 from jigless.wire import STALE_SECONDS, TOO_LATE
-from jigless_services.gateway.stations import Glimpse, Station, Stations
+from jigless_services.gateway.stations import CHANGED, Glimpse, Station, Stations
 from jigless_services.logs import TRACE
 from jigless_services.metrics import FRAME_SECONDS, FRAMES_DROPPED, STAGE_SECONDS, VERDICTS
 from jigless_services.streams import Link, Outcomes, Peer, Unavailable, fault_of, newest
@@ -111,9 +111,7 @@ class Session:
         job.station = station = self._claimed(job.request.station)
         run = station.run if station and station.run and not station.run.is_over and not frame.stands_alone else None
         if run and run.heading.procedure_version != self._stations.version:
-            raise Unavailable(
-                "the procedure or the parts changed since this run began; restore them, or abandon the run"
-            )
+            raise Unavailable(CHANGED)
         task = run.task if run else None
         located = await self._pose.ask(LocateRequest(frame=frame, task=task))
         response.sightings.extend(located.sightings)

@@ -17,6 +17,7 @@ from jigless_services.metrics import RECORD_FAILURES, VERDICTS
 from jigless_services.streams import Unavailable
 
 MAX_STATIONS = 200
+CHANGED = "the procedure or the parts changed since this run began; restore them, or abandon the run"
 _LIVE_SECONDS = 2.0
 _WATCHED_SECONDS = 3.0
 _PRAISE_SECONDS = 2.0
@@ -188,13 +189,20 @@ class Stations:
     def _apply(self, station: Station, request: pb.ControlRequest, picture: bytes | None) -> None:
         run, action, finding = station.run, request.action, (glimpse := station.live_glimpse) and glimpse.finding
         if action == pb.ACTION_START:
-            if run and not run.is_over:
-                raise JiglessError(f"the run of {run.heading.serial!r} is still open here; finish or abandon it")
-            station.run = Run.start(
-                self.records, station.name, request.serial, request.person, self._procedure, self.version
-            )
+            if not run or run.is_over:
+                names = station.name, request.serial, request.person
+                station.run = Run.start(self.records, *names, self._procedure, self.version)
+            elif (run.heading.serial, run.heading.operator) != (request.serial.strip(), request.person.strip()):
+                raise JiglessError(
+                    f"{run.heading.operator}'s run of {run.heading.serial!r} is still open here; "
+                    "go on without starting one, or abandon it"
+                )
         elif not run:
             raise JiglessError(f"no run has been started at the station {station.name!r}")
+        elif action == pb.ACTION_ABANDON:
+            run.abandon(request.person, request.reason)
+        elif run.heading.procedure_version != self.version:
+            raise JiglessError(CHANGED)
         elif action == pb.ACTION_CONFIRM:
             run.confirm(request.step, finding or None, picture)
         elif action == pb.ACTION_OVERRIDE:
@@ -203,7 +211,5 @@ class Stations:
             run.back()
         elif action in (pb.ACTION_PAUSE, pb.ACTION_RESUME):
             run.pause(action == pb.ACTION_PAUSE)
-        elif action == pb.ACTION_ABANDON:
-            run.abandon(request.person, request.reason)
         else:
             raise JiglessError("the action is missing or unknown")

@@ -1,6 +1,5 @@
 """Answers poses with primitives, or with the frame drawn on."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from functools import partial
 
@@ -25,11 +24,9 @@ class OverlayService:
         self._parts = {part.id: part for part in workspace.parts}
         self._pool = TracedPool(usable_threads())
 
-    async def warm_up(self) -> None:
-        ahead = [
-            Placement(part, rigid(None, (0, 0, 4 * part.mesh.radius) - part.centre)) for part in self._parts.values()
-        ]
-        await asyncio.wrap_future(self._pool.submit(primitives, ahead))
+    def warm_up(self) -> None:
+        for part in self._parts.values():
+            primitives([Placement(part, rigid(None, (0, 0, 4 * part.mesh.radius) - part.centre))])
 
     async def Annotate(
         self, requests: AsyncIterator[AnnotateRequest], context: object
@@ -64,5 +61,5 @@ class OverlayService:
 
 async def run(place: Place) -> None:
     service = OverlayService(Workspace.open(place.workspace))
-    await service.warm_up()
+    service.warm_up()
     await host(place, "OverlayService", partial(add_OverlayServiceServicer_to_server, service))

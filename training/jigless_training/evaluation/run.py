@@ -44,7 +44,7 @@ class Evaluation:
         spread: Callable[..., Iterator[Any]] = map,
     ) -> None:
         """`spread` is `map`, or the like on several threads."""
-        dataset.check_part_ids({part.id for part in parts})
+        dataset.check_parts(parts)
         self.parts, self.least_visible, self.frames = parts, least_visible, list[FrameResult]()
         tally, self._recalls = Tally(parts, least_visible), defaultdict[Part, list[Figures]](list)
 
