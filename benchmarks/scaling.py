@@ -74,7 +74,7 @@ class Jobs:
         for size in self._chosen("kinds", "triangles"):
             for table in ("viewpoints", "lookalikes"):
                 shutil.rmtree(cache_folder(table))
-            yield size, self._predict(size, next(self._dataset("usual").glob("test/*/rgb/*")))
+            yield size, self._predict_one(size)
 
     def generate(self) -> Rows:
         for size in self._chosen("kinds", "triangles", *_RECIPES):
@@ -102,12 +102,14 @@ class Jobs:
 
     def evaluate(self) -> Rows:
         for size in self._chosen("kinds", "triangles", *_RECIPES):
+            self._predict_one(size)  # so that the tables are there
             figures = timed("evaluate", self._workspace(size), self._dataset(size), "--out", out := self._fresh())
             done = json.loads((out / "metrics.json").read_text())
             yield size, figures | {"frames": done["frames"]} | {it: done["overall"][it] for it in ("parts", "recall")}
 
     def predict(self) -> Rows:
         for size in self._chosen("kinds", "triangles", *_RECIPES):
+            self._predict_one(size)
             yield size, self._predict(size, *self._dataset(size).glob("test/*/rgb"))
 
     def report(self) -> Rows:
@@ -182,6 +184,9 @@ class Jobs:
 
     def _predict(self, size: str, *inputs: Path) -> dict[str, float]:
         return timed("predict", self._workspace(size), *inputs, "--camera", self._dataset(size) / "camera.json")
+
+    def _predict_one(self, size: str) -> dict[str, float]:
+        return self._predict(size, min(self._dataset(size).glob("test/*/rgb/*")))
 
     def _records(self, size: str) -> Path:
         if not (path := self._folder / f"{size}.sqlite").exists():
