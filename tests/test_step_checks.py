@@ -16,6 +16,8 @@ from jigless.solids import block, to_mesh
 from jigless.tracking.tracker import Tracker
 from jigless.v1 import procedure_pb2 as pb
 
+pytestmark = pytest.mark.unhurried
+
 CAMERA = Camera.centred(512, 448, 800)
 AWAY = rigid(None, (5, 0, 0))
 
@@ -107,6 +109,11 @@ def test_a_part_that_was_found_disturbed_is_not_excused_once_it_is_hidden(check)
     gone = {"battery": AWAY}
     assert "battery" in check("deck", gone, 2.7).message.partition("not checked again")[2]
     assert check("deck", gone, 2.7, disturbed=["battery"]).verdict == pb.VERDICT_CANNOT_TELL
+
+
+def test_the_hidden_part_that_holds_a_step_back_is_told_from_its_twins(check):
+    finding = check("deck", azimuth=-0.9, sweep=0.6, disturbed=["post_4"])
+    assert finding.message == "post (post_4) may have moved, and is hidden; look from another side."
 
 
 def test_a_place_outside_the_picture_is_not_excused(check):

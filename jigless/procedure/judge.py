@@ -122,7 +122,7 @@ class Judge:
         return failed(pb.REASON_OFFSET, f"{name} is off by {millimetres:.1f} mm; {seat.tolerance.mm:g} mm is allowed.")
 
     def _recheck(self, seat: Seat) -> pb.Finding | None:
-        name, deviation = seat.part.name, seat.deviation
+        name, deviation = seat.label, seat.deviation
         if seat.track and (fault := self._fault(seat, _DISTURBED_SIGMAS)):
             return _disturbed(seat, fault.message)
         if seat.reading and deviation:
@@ -143,6 +143,8 @@ class Judge:
             return _disturbed(seat, f"{name} is not in its place.")
         if seat.reading and deviation:
             return self._advice(seat, deviation)
+        if uncovered < _LEAST_IN_SIGHT:
+            return unsure(pb.REASON_NOT_IN_VIEW, f"{name} may have moved, and is hidden; look from another side.")
         return unsure(pb.REASON_NOT_IN_VIEW, f"Give a clear view of {name} too, hands away.")
 
     def _is_suspect(self, seat: Seat) -> bool:
@@ -163,7 +165,7 @@ class Judge:
         return unsure(pb.REASON_AMBIGUOUS, f"Keep the place for {seat.part.name} clear.")
 
     def _advice(self, seat: Seat, deviation: Deviation) -> pb.Finding:
-        name, doubt = seat.part.name, deviation.bounds(SIGMAS_95) - deviation.sizes
+        name, doubt = seat.label, deviation.bounds(SIGMAS_95) - deviation.sizes
         if (doubt < 0.4 * limits(seat.tolerance)).all():
             return unsure(pb.REASON_NEAR_LIMIT, f"{name} is near its limit; seat it again.")
         assert seat.reading

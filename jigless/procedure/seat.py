@@ -62,6 +62,11 @@ class Seat:
         self._reference = ""
         self._proofs: list[tuple[Array, list[list[float]]]] = []  # per direction and frame, one for each rival
 
+    @property
+    def label(self) -> str:
+        """For messages that must tell one of four posts from the others."""
+        return self.part.name if self.step.id == self.part.name else f"{self.part.name} ({self.step.id})"
+
     def hold(self, track: Track | None, time: float) -> None:
         if (track and track.id) != (self.track and self.track.id) or not time >= self.changed_at > -np.inf:
             self.changed_at = time

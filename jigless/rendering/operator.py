@@ -9,6 +9,7 @@ from jigless.workspace import Workspace
 
 _PICK_SECONDS, _CARRY_SECONDS, _READ_SECONDS = 0.5, 1.2, 1.0
 _FAR, _NEAR = 0.43, 0.3
+_PATIENT_SECONDS, _WALK_RADIANS_PER_SECOND = 2.5, 0.5
 
 
 class Operator:
@@ -19,7 +20,7 @@ class Operator:
         self._parts, self._poses = [it.part for it in workspace.assembly], list(self._film.starts)
         self._mistake, self._rng = reversed_step, np.random.default_rng(0)
         self._step, self._move_at, self._start = "", np.inf, np.eye(4)
-        self._distance, self._seconds = _FAR, 0.0
+        self._distance, self._seconds, self._walked = _FAR, 0.0, 0.0
 
     def hear(self, step: str, has_failed: bool) -> None:
         if step != self._step:
@@ -40,9 +41,10 @@ class Operator:
         # They lean in over what they have fitted, and sway as people do.
         wanted = _NEAR if progress > 0.5 else _FAR
         self._distance += (wanted - self._distance) * min(1.2 * (seconds - self._seconds), 1)
+        if seconds > self._move_at + _CARRY_SECONDS + _PATIENT_SECONDS:  # the check needs another side
+            self._walked += _WALK_RADIANS_PER_SECOND * (seconds - self._seconds)
         self._seconds, target = seconds, np.array([0, 0, 0.02])
-        eye = self._distance * direction(
-            -1.3 + 0.6 * np.sin(1.2 * seconds) + 0.5 * np.sin(0.23 * seconds), 0.72 + 0.1 * np.sin(0.7 * seconds)
-        )
+        sway = 0.6 * np.sin(1.2 * seconds) + 0.5 * np.sin(0.23 * seconds)
+        eye = self._distance * direction(-1.3 + sway - self._walked, 0.72 + 0.1 * np.sin(0.7 * seconds))
         scene = self._film.staged(self._poses, look_at(eye + target, target))
         return add_sensor_noise(photograph(scene, CAMERA).image, self._rng, 1.0, 0.4)
