@@ -10,13 +10,19 @@ CMAKE = scripts/system-packages cmake g++ libcli11-dev libepoxy-dev libglfw3-dev
 	&& cmake -S clients/varjo -B $(1) $(2) && cmake --build $(1) --parallel $$(nproc)
 TRAIN_KIT = $(BIN)/jigless train demo --scenes 28000 --out jigless/kit/demo/model
 
-.PHONY: demo test test-varjo varjo lint lock stubs kit weights
+.PHONY: demo test test-live test-unhurried test-varjo varjo lint lock stubs kit weights
 
 demo: .venv/host.stamp
 	$(BIN)/jigless demo
 
 test: lint build/varjo-checked
-	$(BIN)/pytest
+	$(MAKE) --jobs 2 --output-sync test-live test-unhurried
+
+test-live:
+	$(BIN)/pytest -m 'not unhurried'
+
+test-unhurried:
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 nice -n 19 $(BIN)/pytest -m unhurried
 
 test-varjo: build/varjo-checked
 	$(BIN)/pytest tests/test_varjo.py

@@ -17,12 +17,13 @@ from jigless_datagen.generator import generate_dataset
 from jigless_datagen.recipe import Recipe
 from jigless_training.evaluation.run import Evaluation
 from jigless_training.loop import train
-from jigless_training.plan import Plan, Variant
+from jigless_training.plan import Plan
 
 from jigless.camera import Camera
 from jigless.commands.options import AsJson
 from jigless.datasets import Dataset
 from jigless.frame import Frame, Sighting
+from jigless.networks.choices import Variant
 from jigless.networks.device import best_device
 from jigless.networks.model import Model, ModelConfig
 from jigless.networks.replay import Replayed

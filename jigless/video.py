@@ -67,7 +67,8 @@ class VideoWriter:
 
     def write(self, seconds: float, image: Array) -> None:
         if self._last_ms < 0:
-            self._stream.height, self._stream.width = (side + side % 2 for side in image.shape[:2])
+            codec = self._stream.codec_context
+            codec.height, codec.width = (side + side % 2 for side in image.shape[:2])
         frame = av.VideoFrame.from_ndarray(image, "rgb24")
         frame.pts = self._last_ms = max(round(seconds * 1000), self._last_ms + 1)
         self._file.mux(self._stream.encode(frame))

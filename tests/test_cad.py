@@ -24,6 +24,8 @@ from jigless.rendering.stage import Body, Lighting
 from jigless.solids import block, rod, to_mesh
 from jigless.workspace import DEMO
 
+pytestmark = pytest.mark.unhurried
+
 FAR_AND_TILTED = rigid(Rotation.random(rng=5).as_matrix(), (0.7, -0.3, 1.1))
 SPACER = rod(20, 12, sides=64) - rod(8, 12, sides=40)
 CHAMFER = Manifold.cylinder(0.4, 4, 4.4, 40).translate((0, 0, 11.6))

@@ -10,6 +10,8 @@ from jigless.geometry import direction, rotation_about
 from jigless.images import write_image
 from jigless.rendering.simulated_camera import add_sensor_noise
 
+pytestmark = pytest.mark.unhurried
+
 TRUE = Camera(800, 600, 702.0, 698.0, 410.0, 291.0, (-0.18, 0.05))
 
 

@@ -12,6 +12,8 @@ from jigless.geometry import unit
 from jigless.rendering.simulated_camera import XR4
 from jigless.resampling import network_view
 
+pytestmark = pytest.mark.unhurried
+
 BARREL = Camera(640, 480, 600, 590, 300, 260, (-0.3, 0.09, 0.001, -0.002, 0))
 FISHEYE = Camera(640, 480, 300, 301, 320, 240, (0.02, -0.01, 0.003, 0), "equidistant")
 POINTS = np.random.default_rng(0).uniform((-0.4, -0.3, 0.8), (0.4, 0.3, 1.2), (200, 3))

@@ -10,6 +10,8 @@ from jigless.ops import deformable_attention as op
 from jigless.ops import launch
 from jigless.ops.nvrtc import compile_cubin
 
+pytestmark = pytest.mark.unhurried
+
 SHAPES = [7, 9, 4, 5, 1, 3]
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1.5e-2}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

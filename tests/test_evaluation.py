@@ -17,6 +17,8 @@ from jigless.errors import JiglessError
 from jigless.frame import Sighting
 from jigless.geometry import rigid, rotation_about
 
+pytestmark = pytest.mark.unhurried
+
 TRUTH = rigid(rotation_about((1, 2, 3), 0.9), (0.03, -0.02, 0.45))
 ESTIMATE = TRUTH @ rigid(rotation_about((0.1, 0.05, 1), 1.5), (0.002, -0.001, 0.004))
 # ADD, ADI and MSSD in millimetres and MSPD in pixels, as bop_toolkit computes them for these poses.

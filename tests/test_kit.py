@@ -15,6 +15,8 @@ from jigless.kit import design
 from jigless.networks.model import Manifest
 from jigless.workspace import DEMO, Workspace
 
+pytestmark = pytest.mark.unhurried
+
 SOLIDS = {solid.__name__: solid() for solid in design.SOLIDS}
 
 

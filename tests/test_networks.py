@@ -20,6 +20,8 @@ from jigless.networks.yolo import SIZES, ScaledYolo
 from jigless.rendering.simulated_camera import XR4
 from jigless.rgbd.voter import read_points
 
+pytestmark = pytest.mark.unhurried
+
 
 @pytest.mark.parametrize(
     ("size", "millions", "strides"),

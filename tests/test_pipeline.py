@@ -29,6 +29,8 @@ from jigless.tracking.tracker import Tracker
 from jigless.v1 import types_pb2 as pb
 from jigless.workspace import Workspace
 
+pytestmark = pytest.mark.unhurried
+
 
 def test_all_eleven_parts_are_found(pipeline, bench_photo):
     assert len(bench_photo.truths) == 11

@@ -19,6 +19,8 @@ from jigless.procedure.steps import Procedure, Step, Tolerance
 from jigless.v1 import procedure_pb2 as pb
 from jigless.workspace import DEMO, Workspace
 
+pytestmark = pytest.mark.unhurried
+
 PROCEDURE = """\
 version: 1
 name: Ünit

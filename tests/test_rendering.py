@@ -13,6 +13,8 @@ from jigless.rendering.simulated_camera import XR4, photograph
 from jigless.rendering.stage import Body, Lighting
 from jigless.solids import block, to_mesh
 
+pytestmark = pytest.mark.unhurried
+
 OFF_CENTRE = Camera(320, 240, 420, 380, 140, 170)
 DARK = np.zeros(3)
 LAMP = Lighting(direction(0, np.pi / 4), np.ones(3), direction(0, 1), DARK, np.full(3, 0.1), DARK, shadow_softness=1)

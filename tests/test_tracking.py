@@ -20,6 +20,8 @@ from jigless.tracking.lines import to_pixel
 from jigless.tracking.pyramid import Pyramid, lens_table
 from jigless.tracking.tracker import Tracker
 
+pytestmark = pytest.mark.unhurried
+
 SMALL = Camera.centred(480, 360, 520)
 
 

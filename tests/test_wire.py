@@ -9,6 +9,8 @@ from jigless.images import encode_jpeg
 from jigless.rendering.simulated_camera import XR4
 from jigless.v1 import types_pb2 as pb
 
+pytestmark = pytest.mark.unhurried
+
 PICTURE = cv2.resize(np.random.default_rng(0).integers(40, 200, (3, 4, 3), np.uint8), (64, 48))
 
 

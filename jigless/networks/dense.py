@@ -1,7 +1,7 @@
 """DenseTransformer (Desai, 2022): from colour and depth, each point's part and its votes for that part's keypoints."""
 
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import torch
@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, grid_sample, interpolate, pad, relu, scaled_dot_product_attention
 
 from jigless.networks.blocks import Conv, perceptron
+from jigless.networks.choices import Variant
 from jigless.networks.device import filled
 from jigless.networks.point_grid import Cloud, Grid, at_pixels, nearest, pooled, relative_metres
 from jigless.networks.randla import PointBlock
 from jigless.networks.resnet import ResNet
 
 KEYPOINTS = 8
-Variant = Literal["resupply", "base", "no-transformer"]
 _TRUNK_WIDTHS, _WIDTH, _HEADS, _LAYERS = (64, 128, 256), 64, 2, 2
 
 

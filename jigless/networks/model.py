@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from jigless.errors import JiglessError
 from jigless.networks.blocks import fold_norms
+from jigless.networks.choices import DetectorSize, Variant
 from jigless.networks.crop import CropNetwork
-from jigless.networks.dense import PUBLISHED_DENSE, DenseConfig, DenseTransformer, Variant
+from jigless.networks.dense import PUBLISHED_DENSE, DenseConfig, DenseTransformer
 from jigless.networks.poet import PUBLISHED, Poet, PoetConfig
 from jigless.networks.resnet import ResNet
 from jigless.networks.yolo import SIZES, ScaledYolo
@@ -24,7 +25,7 @@ from jigless.storage import write_atomically
 from jigless.workspace import model_listing
 
 SHARD_BYTES = 14_000_000
-PRESETS = {
+PRESETS: dict[str, tuple[DetectorSize, PoetConfig]] = {
     "default": ("small", PoetConfig()),
     "published": ("csp", PUBLISHED),
     "published-fast": ("csp", msgspec.structs.replace(PUBLISHED, encoder_layers=4, decoder_layers=4)),
@@ -40,7 +41,7 @@ class KnownPart(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class ModelConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     focal: float  # of the view that the networks see, in pixels
     parts: tuple[KnownPart, ...]  # in the order of the classes
-    detector: Literal["small", "tiny", "csp", "p5", "p6", "p7"] | None = None
+    detector: DetectorSize | None = None
     poet: PoetConfig | None = None
     dense: DenseConfig | None = None
     any_paint: bool = False  # it learnt the parts in any colour or print
@@ -55,7 +56,7 @@ class ModelConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
         preset: str,
         focal: float,
         parts: Sequence[Part],
-        detector: str | None = None,
+        detector: DetectorSize | None = None,
         variant: Variant = "resupply",
     ) -> Self:
         known = tuple(KnownPart(part.id, part.mesh.digest) for part in parts)
@@ -63,7 +64,7 @@ class ModelConfig(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
             size = round(median(part.mesh.diameter for part in parts), 4)
             return cls(focal, known, dense=msgspec.structs.replace(DEPTH_PRESETS[preset], variant=variant, size_m=size))
         usual, poet = PRESETS[preset]
-        return cls(focal, known, detector or usual, poet)  # type: ignore[arg-type]
+        return cls(focal, known, detector or usual, poet)
 
     def classes(self, parts: Sequence[Part]) -> list[Part]:
         """The workspace's parts in the model's order, provided that they are the ones it learnt."""

@@ -9,7 +9,8 @@ import typer
 
 from jigless.commands.options import WorkspaceName
 from jigless.errors import JiglessError
-from jigless_training.plan import Boxes, DetectorSize, Network, Plan, Preset, Variant
+from jigless.networks.choices import DetectorSize, Preset, Variant
+from jigless_training.plan import Boxes, Network, Plan
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
-Preset = Literal["default", "published", "published-fast", "rgbd", "rgbd-published"]
-Variant = Literal["resupply", "base", "no-transformer"]
-DetectorSize = Literal["small", "tiny", "csp", "p5", "p6", "p7"]
+from jigless.networks.choices import DetectorSize, Preset, Variant
+
 Boxes = Literal["detector", "jittered", "true"]
 
 
