@@ -24,6 +24,8 @@ from jigless.rendering.stage import Body
 from jigless.settings import read_settings, settings_text
 from jigless.solids import block, rod, to_mesh
 
+pytestmark = pytest.mark.unhurried
+
 SMALL = {
     "camera": Lens(320, 240, 420.0, 380.0, 140.0, 150.0),
     "motion": Motion(moves=(1, 1), seconds_per_move=(2.0, 2.0), distance_m=(0.25, 0.35)),

@@ -29,6 +29,8 @@ from jigless.tracking.tracker import Tracker
 from jigless.v1 import types_pb2 as pb
 from jigless.workspace import DEMO, PartsFile
 
+pytestmark = pytest.mark.unhurried
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
 )

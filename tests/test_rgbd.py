@@ -107,6 +107,7 @@ def test_the_sensor_adds_millimetres_and_holes_but_no_bias(bench_photo):
 
 @pytest.mark.parametrize("preset", ["rgbd", "rgbd-published"])
 @pytest.mark.parametrize("variant", ["resupply", "base", "no-transformer"])
+@pytest.mark.unhurried
 def test_every_weight_of_every_form_learns(kit, preset, variant):
     network = DenseTransformer(ModelConfig.of(preset, 420, kit.parts, variant=variant).dense, 3)
     distances = (0.4 + 0.01 * torch.rand(2, 64, 96)) * (torch.rand(2, 64, 96) > 0.2)
@@ -115,6 +116,7 @@ def test_every_weight_of_every_form_learns(kit, preset, variant):
     assert all(weights.grad.isfinite().all() for weights in network.parameters())
 
 
+@pytest.mark.unhurried
 def test_the_light_preset_overfits_a_few_frames(kit, film):
     camera, frames, rows, away = Camera.centred(90, 90, 420), [], [], rigid(None, (5, 0, 0))
     for index, azimuth in ((1, 0.5), (2, 2.0), (6, 4.0)):

@@ -69,6 +69,7 @@ def test_losses_ignore_exact_symmetries_only(kit, parts, name, same):
     assert (loss.angles(classes, truth, turned) < 0.05) == same
 
 
+@pytest.mark.unhurried
 def test_a_few_tiles_are_learnt_through_the_serving_code(bank, kit):
     batch, objective = tiles(bank, kit, 2), learner(kit)
     optimiser = Optimiser(objective)
@@ -92,6 +93,7 @@ def test_a_few_tiles_are_learnt_through_the_serving_code(bank, kit):
 
 @pytest.mark.parametrize("preset", ["default", "published"])
 @pytest.mark.parametrize("empty", [False, True])
+@pytest.mark.unhurried
 def test_every_preset_gets_finite_gradients(bank, kit, preset, empty):
     batch, objective = tiles(bank, kit, 2), learner(kit, preset)
     if empty:
