@@ -58,9 +58,11 @@ def assert_matches_grid_sample(found, given):
         assert (ours.cpu().double() - theirs).abs().max() < TOLERANCES[given[0].dtype] * theirs.abs().max()
 
 
+@pytest.mark.parametrize("queries", [5, 1100])
 @pytest.mark.parametrize("dtype", TOLERANCES)
-def test_reference_values_and_gradients(dtype):
-    assert_matches_grid_sample(with_gradients(op.deformable_attention, *inputs(dtype)), inputs(dtype))
+def test_reference_values_and_gradients(dtype, queries):
+    given = inputs(dtype, queries=queries)
+    assert_matches_grid_sample(with_gradients(op.deformable_attention, *given), given)
 
 
 def test_no_queries():

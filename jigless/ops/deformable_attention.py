@@ -17,6 +17,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+_QUERIES_AT_ONCE = 1024  # the allocator would fetch the arrays of more from the system anew each time
+
 
 def deformable_attention(
     value: Tensor, shapes: Sequence[int], anchors: Tensor, offsets: Tensor, logits: Tensor
@@ -34,7 +36,9 @@ def deformable_attention(
         raise ValueError(f"value, anchors, offsets and shapes measure {given}, but the logits call for {expected}")
     if value.is_cuda:
         return _forward(value, list(shapes), anchors.float(), offsets.to(value.dtype), logits.to(value.dtype))
-    return reference(value, shapes, anchors, offsets, logits)
+    table = value.to(torch.promote_types(value.dtype, torch.float32)).contiguous()
+    pieces = zip(*(it.split(_QUERIES_AT_ONCE, 1) for it in (anchors, offsets, logits)), strict=True)
+    return torch.cat([reference(table, shapes, *piece) for piece in pieces], 1).to(value.dtype)
 
 
 def reference(value: Tensor, shapes: Sequence[int], anchors: Tensor, offsets: Tensor, logits: Tensor) -> Tensor:
