@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 from google.protobuf.message import DecodeError
 from grpc import StatusCode as Status
 
+from jigless.cores import usable_threads
 from jigless.errors import JiglessError
 from jigless.pairing import LOOPBACK, Pairing, local_pairing_path
 from jigless.procedure.records import RecordError, Records
@@ -28,6 +29,7 @@ from jigless_services.gateway.console import Console
 from jigless_services.gateway.session import Session, overlay_link
 from jigless_services.gateway.stations import Stations
 from jigless_services.hosting import REFUSAL, Admits, Place, address_of, host, is_authorised
+from jigless_services.logs import TracedPool
 from jigless_services.metrics import RECORD_FREE_BYTES, STREAMS
 from jigless_services.streams import Peer, Unavailable
 
@@ -124,6 +126,7 @@ async def run(place: Place) -> None:
         raise JiglessError(
             f"another gateway keeps its record in {records.path}; name another with --records"
         ) from error
+    asyncio.get_running_loop().set_default_executor(TracedPool(usable_threads() + 4))  # for the record
     stations = Stations(workspace, records)
     RECORD_FREE_BYTES.set_function(lambda: shutil.disk_usage(records.path.parent).free)
     certificate, tls = "", None
